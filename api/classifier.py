@@ -1,0 +1,150 @@
+"""What both classifiers do alike: labels, class priors, probabilities and reports on convergence."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from latentia.inference.diagnostics import MAX_RHAT, MIN_ESS, Diagnostic, diagnose
+from latentia.inference.engines import Engine, Gibbs
+from latentia.inference.integrals import Prediction
+from latentia.inference.problem import Posterior, Problem
+from latentia.labels import encode_labels, log_class_prior
+from latentia.models.mixture import UNLABELLED
+from latentia.models.parts import Array
+from latentia.report import Summary, diagnostics_table
+from latentia.validation import choose_part
+
+
+class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """A subclass reads its measurement, fits it, and integrates over new objects' coordinates."""
+
+    inference: Engine | None
+    class_prior: Any
+    random_state: Any
+    idata_: xr.DataTree
+    program_: Callable[[], None]
+
+    def _read_new(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def _predict(self, data: Array) -> Prediction:
+        raise NotImplementedError
+
+    def _describe(self) -> list[str]:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = False
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "transduction_")
+
+    def _begin_fit(self, y: Any, n_objects: int) -> Array:
+        """Class indices. The model counts as unfitted until `_end_fit`, so a failed refit can't mix two fits."""
+        vars(self).pop("transduction_", None)
+        self._engine = choose_part("inference", self.inference, Engine, Gibbs(), "lt.Gibbs()")
+        self.classes_, labels = encode_labels(y, n_objects)
+        self.class_count_ = np.bincount(labels[labels != UNLABELLED])
+        self._log_prior()
+        self._seed = int(check_random_state(self.random_state).randint(2**30))
+        return labels
+
+    def _end_fit(
+        self, labels: Array, sampled: Array, fits: list[tuple[str, Problem, Posterior]], rows: Callable
+    ) -> Self:
+        """`sampled` holds (chain, draw, object) labels. Objects that have none there are predicted from `rows`."""
+        found = [Diagnostic(name + d.name, *d[1:]) for name, problem, fit in fits for d in diagnose(problem, fit.draws)]
+        self._diagnostics = diagnostics_table(found)
+        self._sweeps = max(fit.sweeps for _, _, fit in fits)
+        self._n_unlabelled = int((labels == UNLABELLED).sum())
+        if self._engine.promises_convergence():
+            _warn_unless_converged(found, sum(fit.divergences for _, _, fit in fits), self._engine)
+
+        self.label_distributions_ = np.stack([(sampled == k).mean((0, 1)) for k in range(len(self.classes_))], 1)
+        if len(left_out := np.flatnonzero((sampled < 0).all((0, 1)))):
+            self.label_distributions_[left_out] = np.exp(self._log_posterior(self._predict(rows(left_out))))
+        self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
+        return self
+
+    def _log_prior(self) -> Array:
+        return log_class_prior(self.class_prior, self.classes_, self.class_count_)
+
+    def _log_posterior(self, prediction: Prediction) -> Array:
+        log_joint = prediction.log_likelihood + self._log_prior()
+        if len(lost := np.flatnonzero(~np.isfinite(log_joint).any(1))):
+            raise ValueError(
+                f"No class can produce rows {lost[:10].tolist()}: their values are out of the model's reach."
+            )
+        return special.log_softmax(log_joint, axis=1)
+
+    def _integrate(self, X: Any) -> Prediction:
+        check_is_fitted(self)
+        return self._predict(self._read_new(X))
+
+    def class_log_likelihood(self, X: Any) -> Array:
+        """log p(x | class) as (object, class), with the object's coordinates and the population integrated out."""
+        return self._integrate(X).log_likelihood
+
+    def score_samples(self, X: Any) -> Array:
+        """log p(x): low for an object that resembles no class."""
+        return special.logsumexp(self.class_log_likelihood(X) + self._log_prior(), axis=1)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """log p(class | x), with columns in the order of `classes_`."""
+        return self._log_posterior(self._integrate(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        """p(class | x), with columns in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class."""
+        best = self.predict_log_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _mean_coordinates(self, X: Any) -> Array:
+        """Averaged over the classes that have each coordinate; the others hold NaN for it."""
+        prediction = self._integrate(X)
+        log_weights = np.where(np.isnan(prediction.mean), -np.inf, self._log_posterior(prediction)[..., None])
+        with np.errstate(invalid="ignore"):
+            return (special.softmax(log_weights, axis=1) * np.nan_to_num(prediction.mean)).sum(1)
+
+    def summary(self) -> Summary:
+        """The resolved model, the posterior of what its classes share, and how well the chains converged."""
+        check_is_fitted(self)
+        counts = pd.Series(self.class_count_, self.classes_).to_dict()
+        lines = [
+            f"{type(self).__name__} on {len(self.transduction_)} objects, {self._n_unlabelled} of them unlabelled",
+            f"classes: {counts}",
+            *self._describe(),
+            f"inference: {self._engine!r}, {self._sweeps} sweeps a chain after warm-up",
+        ]
+        return Summary.build(lines, self.idata_, self._diagnostics)
+
+
+def _warn_unless_converged(found: list[Diagnostic], divergences: int, engine: Engine) -> None:
+    problems = [f"{d.name} has R-hat {d.rhat:.3f} and ESS {d.ess:.0f}" for d in found if not d.good]
+    problems += [f"{divergences} transitions diverged"] * (divergences > 0)
+    if problems:
+        remedy = (
+            "The budget of sweeps ended first; raise Gibbs(max_sweeps=...)."
+            if isinstance(engine, Gibbs)
+            else "Run NUTS for longer, or use Gibbs."
+        )
+        warnings.warn(
+            f"The chains have not converged (wanted: R-hat <= {MAX_RHAT}, ESS >= {MIN_ESS}): {'; '.join(problems)}. {remedy}",
+            ConvergenceWarning,
+            stacklevel=4,
+        )

@@ -1,0 +1,1 @@
+"""Samplers, optimisers and prediction integrals, on arrays alone."""

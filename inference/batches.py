@@ -1,0 +1,35 @@
+"""Array sizes. Every new shape recompiles, so rows are padded to a few sizes and large jobs are cut into blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from latentia.models.parts import Array
+
+
+def padded_size(n: int) -> int:
+    """A multiple of 16, and at most an eighth too large beyond 128."""
+    step = max(16, 2 ** (n.bit_length() - 4))
+    return -(-n // step) * step
+
+
+def pad_rows(tree: Any, size: int, fill: Any = None) -> Any:
+    """Lengthen every array with `fill`, or else with copies of its last row, which are as well behaved as it is."""
+    options: dict[str, Any] = {"mode": "edge"} if fill is None else {"constant_values": fill}
+    return jax.tree.map(lambda x: np.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1), **options), tree)
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any, block: int) -> Any:
+    """Apply a compiled function to blocks of rows that all have one size, and join the results as NumPy arrays."""
+    n = len(jax.tree.leaves(rows)[0])
+    results = [
+        function(pad_rows(jax.tree.map(lambda x, start=start: x[start : start + block], rows), block))
+        for start in range(0, n, block)
+    ]
+
+    def join(*parts: Array) -> Array:
+        return np.concatenate(parts)[:n]
+
+    return jax.tree.map(join, *results)

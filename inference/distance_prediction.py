@@ -1,0 +1,100 @@
+"""New objects, from their distances to the training objects: their coordinates and all else are integrated out."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from latentia.inference.batches import map_blocks, pad_rows, padded_size
+from latentia.inference.diagnostics import spread_out
+from latentia.inference.integrals import Prediction, average, integrate
+from latentia.inference.pairs import cross_lengths, slope
+from latentia.inference.problem import Draw, Posterior
+from latentia.inference.random import make_key
+from latentia.inference.surrogate import climb, linearise
+from latentia.models.distances import DistanceError
+from latentia.models.linalg import inverse_root, matmul, matvec, squared_norm
+from latentia.models.mixture import Mixture
+from latentia.models.parts import Array, Part
+
+BLOCK = 16
+DRAWS = 32
+POINTS = 16
+RIDGE = 0.02
+
+
+class DistancePredictor(Part):
+    error: DistanceError
+    draws: Draw  # aligned, and padded with objects at no known distance
+    prior_precision: Array  # of all the coordinates together; it steadies the search for a new object's place
+
+    @classmethod
+    def build(cls, error: DistanceError, posterior: Posterior) -> "DistancePredictor":
+        n_draws, n, dim = posterior.snapshots.coordinates.shape
+        rows = np.resize(spread_out(n_draws, DRAWS), DRAWS)
+        draws = jax.tree.map(lambda x: x[rows], posterior.snapshots)
+        covariance = (draws.coordinates.mT @ draws.coordinates).mean(0) / n + error.floor**2 * np.eye(dim)
+        coordinates, labels = (pad_rows(x.swapaxes(0, 1), padded_size(n), 0).swapaxes(0, 1) for x in draws[:2])
+        return cls(error, draws._replace(coordinates=coordinates, labels=labels), np.linalg.inv(covariance) / 2)
+
+    def predict(self, distances: Array, seed: int) -> Prediction:
+        """Every object gets the same random numbers, whatever its batch."""
+        distances = pad_rows(distances.T, self.draws.labels.shape[1], np.nan).T
+        if self.error.scale != "shared":
+            # A distance to an object of unknown class has no known scale.
+            distances = np.where((self.draws.labels < 0).any(0), np.nan, distances)
+        found = map_blocks(partial(_predict_block, jax.device_put(self), make_key(seed)), distances, BLOCK)
+        return Prediction(*(x.astype(float) for x in found))
+
+    def _log_likelihood(self, distances: Array, anchors: Array, scale: Array, points: Array) -> Array:
+        density = self.error.log_density(distances, cross_lengths(points, anchors), scale)
+        return jnp.where(jnp.isnan(distances), 0, density).sum(1)
+
+    def _expand(self, distances: Array, anchors: Array, scale: Array, point: Array) -> tuple[Array, Array, Array]:
+        true, missing = cross_lengths(point[None], anchors)[0], jnp.isnan(distances)
+        directions = jnp.where(missing, 0, (point - anchors).T / true)
+        gradient = (directions * jnp.where(missing, 0, slope(self.error, distances, true, scale))).sum(1)
+        value = self._log_likelihood(distances, anchors, scale, point[None])[0]
+        return value, gradient, matmul(directions / scale, (directions / scale).T)
+
+    def _locate(self, distances: Array, draw: Draw, start: Array, max_steps: int) -> tuple[Array, Array]:
+        scale = self.error.floor + draw.noise["error_excess"].mean()
+        return climb(partial(self._expand, distances, draw.coordinates, scale), start, self.prior_precision, max_steps)
+
+    def _starts(self, distances: Array, anchors: Array) -> Array:
+        """Near the closest training objects, and where the squared distances put it by linear regression."""
+        seen = ~jnp.isnan(distances)
+        closest = jax.lax.top_k(jnp.where(seen, -distances, -jnp.inf), 3)[1]
+        design = jnp.column_stack([anchors, jnp.ones(len(anchors))]).T * seen
+        target = jnp.where(seen, squared_norm(anchors) - distances**2, 0) / 2
+        root = inverse_root(matmul(design, design.T) + 1e-3 * jnp.eye(len(design)))
+        return jnp.stack([anchors[closest].mean(0), matvec(root, matvec(root.T, matvec(design, target)))[:-1]])
+
+    def predict_one(self, key: Array, distances: Array) -> Prediction:
+        first = jax.tree.map(lambda x: x[0], self.draws)
+        modes, heights = jax.vmap(lambda x: self._locate(distances, first, x, 40))(
+            self._starts(distances, first.coordinates)
+        )
+
+        def given_draw(item: tuple[Array, Draw]) -> Prediction:
+            key, draw = item
+            assert draw.mixture is not None
+            mode = self._locate(distances, draw, modes[heights.argmax()], 6)[0]
+
+            def given_class(label: Array, mixture: Mixture) -> Prediction:
+                # The class decides which scale each distance has, and that can say more than the geometry.
+                scale = self.error.of_pairs(self.error.floor + draw.noise["error_excess"], label, draw.labels)
+                data = distances, draw.coordinates, scale
+                surrogate = linearise(partial(self._expand, *data), mode, RIDGE * self.prior_precision)
+                return average(*integrate(key, partial(self._log_likelihood, *data), surrogate, mixture, POINTS))
+
+            return jax.vmap(given_class)(jnp.arange(len(draw.mixture.mean)), draw.mixture)
+
+        each = jax.lax.map(given_draw, (jax.random.split(key, DRAWS), self.draws))
+        return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(DRAWS))
+
+
+@jax.jit
+def _predict_block(predictor: DistancePredictor, key: Array, distances: Array) -> Prediction:
+    return jax.vmap(partial(predictor.predict_one, key))(distances)

@@ -1,0 +1,207 @@
+"""The engines: ways to compute a posterior, each for any population and any measurement."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from tqdm.auto import tqdm
+
+from latentia.inference.chains import Chains, from_draws, record
+from latentia.inference.diagnostics import diagnose
+from latentia.inference.population import ABSENT, PopulationState, assign, initial_population, update_population
+from latentia.inference.problem import Draw, Posterior, Problem, State
+from latentia.inference.random import make_key
+from latentia.models.mixture import Mixture
+from latentia.models.parts import Array, Part, require_count, static
+from latentia.models.populations import DirichletProcess, Population
+
+LAST_STICK = 0.005
+"""The mean weight of the last stick beyond which a truncation is too small."""
+MAX_TRUNCATION = 320
+KEPT = 400
+"""A run of open length keeps between this many draws a chain and twice as many."""
+
+Stop = Callable[[Posterior], bool]
+
+
+def last_stick(posterior: Posterior) -> float:
+    assert posterior.snapshots.mixture is not None
+    return float(np.exp(posterior.snapshots.mixture.log_weights[..., -1]).mean(0).max())
+
+
+class Engine(Part):
+    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+        """`give_up` tells from the draws so far that the run will be thrown away."""
+        raise NotImplementedError
+
+    def run(self, problem: Problem, seed: int, declared: Population) -> tuple[Problem, Posterior]:
+        """The posterior, and the problem that it is for: a truncation that was not declared grows as needed."""
+
+        def crowded(posterior: Posterior) -> bool:
+            free = isinstance(declared, DirichletProcess) and declared.truncation is None
+            return free and problem.model.population.truncation < MAX_TRUNCATION and last_stick(posterior) > LAST_STICK
+
+        while crowded(posterior := self.sample(problem, seed, crowded)):
+            problem = problem.with_truncation(2 * problem.model.population.truncation)
+        return problem, posterior
+
+    def promises_convergence(self) -> bool:
+        """Whether a run that has not converged should be reported."""
+        return False
+
+
+class Gibbs(Engine):
+    """The fast exact sampler.
+
+    Unless `draws` fixes the length, chains run until R-hat is at most 1.01 and the effective sample size at least
+    400 for every watched quantity, or until each has made `max_sweeps` sweeps. `progress` shows a bar on standard
+    error; by default only when that is a terminal.
+    """
+
+    chains: int = static(default=4)
+    warmup: int = static(default=200)
+    draws: int | None = static(default=None)
+    max_sweeps: int = static(default=10_000)
+    progress: bool | None = static(default=None)
+
+    def check(self) -> None:
+        require_count("chains", self.chains, 1)
+        require_count("warmup", self.warmup, 0)
+        if self.draws is None:
+            require_count("max_sweeps", self.max_sweeps, self.warmup + 8)
+        else:
+            require_count("draws", self.draws, 1)
+
+    def promises_convergence(self) -> bool:
+        return self.draws is None
+
+    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+        total = None if self.draws is None else self.warmup + self.draws
+        hidden = None if self.progress is None else not self.progress
+        with tqdm(total=total, desc="Sampling", unit=" sweeps", disable=hidden, leave=False) as bar:
+            chains = Chains(problem, make_key(seed), self.chains, self.warmup, bar.update)
+            if self.warmup:
+                chains.advance(self.warmup)
+            if self.draws is not None:
+                chains.collect(self.draws, thin=1)
+                return chains.posterior()
+
+            thin = 1
+            while True:
+                chains.collect(
+                    min(max(KEPT - len(chains.draws), KEPT // 2), (self.max_sweeps - chains.done) // thin), thin
+                )
+                posterior, left = chains.posterior(), self.max_sweeps - chains.done
+                lagging = next((found for found in diagnose(problem, posterior.draws) if not found.good), None)
+                if lagging is None or left < 2 * thin or give_up(posterior):
+                    return posterior
+                bar.set_postfix_str(f"{lagging.name}: R-hat {lagging.rhat:.3f}, ESS {lagging.ess:.0f}")
+                if len(chains.draws) >= 2 * KEPT:
+                    chains.draws, thin = chains.draws[1::2], 2 * thin
+                    if lagging.rhat > 1.1 and left >= KEPT * thin:
+                        chains.forget()
+
+
+class NUTS(Engine):
+    """NumPyro's No-U-Turn sampler on the program as it is: slow, and independent of `Gibbs`."""
+
+    chains: int = static(default=4)
+    warmup: int = static(default=500)
+    draws: int = static(default=500)
+    target_accept: float = static(default=0.9)
+    max_tree_depth: int = static(default=10)
+    progress: bool = static(default=False)
+
+    def check(self) -> None:
+        for name in ("chains", "warmup", "draws", "max_tree_depth"):
+            require_count(name, getattr(self, name), 1)
+        if not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must lie between 0 and 1; got {self.target_accept!r}.")
+
+    def promises_convergence(self) -> bool:
+        return True
+
+    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+        if problem.labels_couple:
+            raise ValueError(
+                "NUTS can't sample unknown labels when the error scale depends on the classes, since they are discrete "
+                'and can\'t be summed out. Use Gibbs, or DistanceError(scale="shared"), or label every object.'
+            )
+        start = numpyro.infer.init_to_value(values=problem.initial_sites())
+        kernel = numpyro.infer.NUTS(
+            problem.program,
+            init_strategy=start,
+            target_accept_prob=self.target_accept,
+            max_tree_depth=self.max_tree_depth,
+        )
+        lengths = {"num_warmup": self.warmup, "num_samples": self.draws, "num_chains": self.chains}
+        mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="vectorized", progress_bar=self.progress)
+        run_key, cluster_key = jax.random.split(jax.random.key(seed))
+        mcmc.run(run_key)
+        draws = jax.device_get(_complete(problem, cluster_key, mcmc.get_samples()))
+        draws = jax.tree.map(lambda x: x.reshape(self.chains, self.draws, *x.shape[1:]), draws)
+        return from_draws(draws, self.draws, int(mcmc.get_extra_fields()["diverging"].sum()))
+
+
+@jax.jit
+def _complete(problem: Problem, key: Array, samples: dict[str, Array]) -> Draw:
+    """Draws of the program's sites, with the clusters and labels that it sums out."""
+
+    def complete(key: Array, sites: dict[str, Array]) -> Draw:
+        mixture = Mixture(sites["cluster_log_weights"], sites["cluster_mean"], sites["cluster_tril"])
+        concentration = sites.get("concentration", getattr(problem.model.population, "concentration", None))
+        log_class_weights = jnp.log(sites.get("class_weights", jnp.ones(problem.model.n_classes)))
+        given = problem.labels[: len(sites["coordinates"])]
+        population = PopulationState(mixture, {"concentration": concentration}, log_class_weights, given, given)
+        population = assign(key, population, mixture.log_joint(sites["coordinates"]), given)
+        noise = {site: sites.get(site, value) for site, value in problem.noise.items()}
+        return record(State(problem.coordinates_at(sites), noise, population))
+
+    keys = jax.random.split(key, len(samples["coordinates"]))
+    return jax.lax.map(lambda item: complete(*item), (keys, samples))
+
+
+class PlugIn(Engine):
+    """Fixes the coordinates without looking at labels (by MDS, or a fit to each signal), then estimates the rest.
+
+    The noise is set to its best value, and the population is averaged over `draws` draws given the labelled objects'
+    coordinates. Each unlabelled object is then assigned alone.
+    """
+
+    draws: int = static(default=200)
+
+    def check(self) -> None:
+        require_count("draws", self.draws, 1)
+
+    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+        model = _PopulationModel(problem.model.population, problem.model.n_classes)
+        fixed = _FixedCoordinates(model, problem.labels, problem.classed(problem.coordinates), problem.noise)
+        posterior = Gibbs(chains=1, draws=self.draws, progress=False).sample(fixed, seed, give_up)
+
+        def restore(draws: Draw) -> Draw:
+            n, shape = problem.n_objects, draws.labels.shape
+            coordinates = np.broadcast_to(problem.coordinates[:n], (*shape, problem.coordinates.shape[1]))
+            return draws._replace(coordinates=coordinates, labels=np.broadcast_to(problem.labels[:n], shape))
+
+        return posterior._replace(draws=restore(posterior.draws), snapshots=restore(posterior.snapshots))
+
+
+class _PopulationModel(Part):
+    population: Population
+    n_classes: int = static()
+
+
+class _FixedCoordinates(Problem):
+    def start(self, key: Array) -> State:
+        population = initial_population(key, self.model.population, self.model.n_classes, self.coordinates, self.labels)
+        return State(self.coordinates, self.noise, population)
+
+    def sweep(self, key: Array, state: State, rate: Array) -> State:
+        assign_key, update_key = jax.random.split(key)
+        log_joint = state.population.mixture.log_joint(self.coordinates)
+        population = assign(assign_key, state.population, log_joint, jnp.where(self.labels < 0, ABSENT, self.labels))
+        return state._replace(
+            population=update_population(update_key, self.model.population, population, self.coordinates)
+        )
