@@ -139,7 +139,7 @@ def _warn_unless_converged(found: list[Diagnostic], divergences: int, engine: En
     problems += [f"{divergences} transitions diverged"] * (divergences > 0)
     if problems:
         remedy = (
-            "The budget of sweeps ended first; raise Gibbs(max_sweeps=...)."
+            "The budget of sweeps is too small; raise Gibbs(max_sweeps=...)."
             if isinstance(engine, Gibbs)
             else "Run NUTS for longer, or use Gibbs."
         )

@@ -1,12 +1,11 @@
 """Array sizes. Every new shape recompiles, so rows are padded to a few sizes and large jobs are cut into blocks."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
-
-from latentia.models.parts import Array
 
 
 def padded_size(n: int) -> int:
@@ -23,13 +22,8 @@ def pad_rows(tree: Any, size: int, fill: Any = None) -> Any:
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, block: int) -> Any:
     """Apply a compiled function to blocks of rows that all have one size, and join the results as NumPy arrays."""
-    n = len(jax.tree.leaves(rows)[0])
-    results = [
-        function(pad_rows(jax.tree.map(lambda x, start=start: x[start : start + block], rows), block))
-        for start in range(0, n, block)
-    ]
-
-    def join(*parts: Array) -> Array:
-        return np.concatenate(parts)[:n]
-
-    return jax.tree.map(join, *results)
+    n, results = len(jax.tree.leaves(rows)[0]), []
+    for start in range(0, n, block):
+        part = jax.tree.map(itemgetter(slice(start, start + block)), rows)
+        results.append(function(pad_rows(part, block)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)

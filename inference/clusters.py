@@ -69,13 +69,24 @@ def update_hyper(
     if is_learned(base.df):
         hyper |= _update_df(df_key, base, hyper, count, precision, total(log_det(mixture.tril)))
     if isinstance(base.scale, dist.Wishart):
-        rate = invert_lower(base.scale.scale_tril)
-        root = inverse_root(matmul(rate.mT, rate) + precision)
+        root = inverse_root(_rate(base.scale) + precision)
         root = matmul(root, bartlett(scale_key, base.scale.concentration + count * hyper["df"], dim).mT)
         hyper["scale"] = matmul(root, root.mT)
     elif is_learned(base.scale):
         hyper["scale"] = step(scale_key, "scale", count * hyper["df"] / 2, jnp.diag(precision) / 2)
     return hyper
+
+
+def _rate(prior: dist.Wishart) -> Array:
+    whiten = invert_lower(prior.scale_tril)
+    return matmul(whiten.mT, whiten)
+
+
+def _log_stretched_prior(prior: dist.Distribution, scale: Array, ratio: Array) -> Array:
+    """The log density of ratio x scale and the Jacobian of that stretch, up to a constant."""
+    if isinstance(prior, dist.Wishart):
+        return (prior.concentration * len(scale) * jnp.log(ratio) - ratio * (_rate(prior) * scale).sum()) / 2
+    return prior.log_prob(ratio * scale).sum() + jnp.size(scale) * jnp.log(ratio)
 
 
 def _update_df(
@@ -85,13 +96,12 @@ def _update_df(
     dim = len(precision)
     scale = as_matrix(hyper["scale"], dim)
     log_scale_root, trace = log_det(cholesky(scale)), (scale * precision).sum()
-    n_free = dim * (dim + 1) // 2 if jnp.ndim(hyper["scale"]) == 2 else jnp.size(hyper["scale"])
 
     def log_likelihood(df: Array) -> Array:
         ratio, log_prior = 1.0, 0.0
         if is_learned(base.scale):
             ratio = df / hyper["df"]
-            log_prior = base.scale.log_prob(ratio * hyper["scale"]).sum() + n_free * jnp.log(ratio)
+            log_prior = _log_stretched_prior(base.scale, hyper["scale"], ratio)
         constant = df * (log_scale_root + dim / 2 * jnp.log(ratio / 2)) - multigammaln(df / 2, dim)
         return log_prior + count * constant - df * log_root - ratio * trace / 2
 

@@ -9,7 +9,7 @@ import numpyro
 from tqdm.auto import tqdm
 
 from latentia.inference.chains import Chains, from_draws, record
-from latentia.inference.diagnostics import diagnose
+from latentia.inference.diagnostics import MIN_ESS, diagnose
 from latentia.inference.population import ABSENT, PopulationState, assign, initial_population, update_population
 from latentia.inference.problem import Draw, Posterior, Problem, State
 from latentia.inference.random import make_key
@@ -22,6 +22,9 @@ LAST_STICK = 0.005
 MAX_TRUNCATION = 320
 KEPT = 400
 """A run of open length keeps between this many draws a chain and twice as many."""
+
+HOPELESS = 0.5
+"""A run ends early if, at its pace, the whole budget would give less than this share of the wanted sample size."""
 
 Stop = Callable[[Posterior], bool]
 
@@ -56,8 +59,8 @@ class Gibbs(Engine):
     """The fast exact sampler.
 
     Unless `draws` fixes the length, chains run until R-hat is at most 1.01 and the effective sample size at least
-    400 for every watched quantity, or until each has made `max_sweeps` sweeps. `progress` shows a bar on standard
-    error; by default only when that is a terminal.
+    400 for every watched quantity, or until each has made `max_sweeps` sweeps, or it is plain that so many won't do.
+    `progress` shows a bar on standard error; by default only when that is a terminal.
     """
 
     chains: int = static(default=4)
@@ -88,20 +91,26 @@ class Gibbs(Engine):
                 chains.collect(self.draws, thin=1)
                 return chains.posterior()
 
-            thin = 1
-            while True:
-                chains.collect(
-                    min(max(KEPT - len(chains.draws), KEPT // 2), (self.max_sweeps - chains.done) // thin), thin
-                )
-                posterior, left = chains.posterior(), self.max_sweeps - chains.done
-                lagging = next((found for found in diagnose(problem, posterior.draws) if not found.good), None)
-                if lagging is None or left < 2 * thin or give_up(posterior):
+            return self._converge(problem, chains, give_up, bar)
+
+    def _converge(self, problem: Problem, chains: Chains, give_up: Stop, bar: tqdm) -> Posterior:
+        thin = 1
+        while True:
+            wanted = max(KEPT - len(chains.draws), KEPT // 2)
+            chains.collect(min(wanted, (self.max_sweeps - chains.done) // thin), thin)
+            posterior, left = chains.posterior(), self.max_sweeps - chains.done
+            lagging = (found for found in diagnose(problem, posterior.draws) if not found.good)
+            first = next(lagging, None)
+            if first is None or left < 2 * thin or give_up(posterior):
+                return posterior
+            bar.set_postfix_str(f"{first.name}: R-hat {first.rhat:.3f}, ESS {first.ess:.0f}")
+            if len(chains.draws) >= 2 * KEPT:
+                worst = min([first, *lagging], key=lambda found: found.ess)
+                if worst.ess * self.max_sweeps / posterior.sweeps < HOPELESS * MIN_ESS:
                     return posterior
-                bar.set_postfix_str(f"{lagging.name}: R-hat {lagging.rhat:.3f}, ESS {lagging.ess:.0f}")
-                if len(chains.draws) >= 2 * KEPT:
-                    chains.draws, thin = chains.draws[1::2], 2 * thin
-                    if lagging.rhat > 1.1 and left >= KEPT * thin:
-                        chains.forget()
+                chains.draws, thin = chains.draws[1::2], 2 * thin
+                if worst.rhat > 1.1 and left >= KEPT * thin:
+                    chains.forget()
 
 
 class NUTS(Engine):
@@ -137,7 +146,7 @@ class NUTS(Engine):
             max_tree_depth=self.max_tree_depth,
         )
         lengths = {"num_warmup": self.warmup, "num_samples": self.draws, "num_chains": self.chains}
-        mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="vectorized", progress_bar=self.progress)
+        mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="sequential", progress_bar=self.progress)
         run_key, cluster_key = jax.random.split(jax.random.key(seed))
         mcmc.run(run_key)
         draws = jax.device_get(_complete(problem, cluster_key, mcmc.get_samples()))

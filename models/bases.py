@@ -1,20 +1,31 @@
 """Base measures: the prior of each cluster's mean and covariance, shared by all classes."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.scipy.special import multigammaln
 from numpyro.distributions import constraints, transforms
 
-from latentia.models.linalg import cholesky, matvec
+from latentia.models.linalg import cholesky, invert_lower, log_det, matmul, matvec
 from latentia.models.parts import Array, Part, Value, is_learned, require_above, sample_or_fix
 
 
 def as_matrix(scale: Array, dim: int) -> Array:
     """A number or a vector stands for a diagonal matrix."""
     return scale if jnp.ndim(scale) == 2 else scale * jnp.eye(dim)
+
+
+class InverseWishartFactor(dist.InverseWishartCholesky):
+    """NumPyro's distribution, with a density that avoids batched LAPACK calls: see `linalg`."""
+
+    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+        df, dim = self.concentration, value.shape[-1]
+        constant = df * log_det(self.scale_tril) + dim * (1 - df / 2) * np.log(2) - multigammaln(df / 2, dim)
+        powers = (df[..., None] + 1 + np.arange(dim)) * jnp.log(jnp.diagonal(value, axis1=-2, axis2=-1))
+        return constant - powers.sum(-1) - (matmul(invert_lower(value), self.scale_tril) ** 2).sum((-2, -1)) / 2
 
 
 class Base(Part):
@@ -47,14 +58,14 @@ class Base(Part):
             if any(size != dim for size in shape) or len(shape) > {"scale": 2, "loc": 1, "spread": 1}.get(name, 0):
                 raise ValueError(f"{name} has shape {shape}, which does not suit {dim} coordinates.")
         # The mean covariance is scale / (df - dim - 1): about half of the data's variance under these defaults.
-        excess = dim + 2.0
+        excess = 2.0 * (dim + 2)
         shift = transforms.AffineTransform(dim + 1.0, 1.0, domain=constraints.positive)
-        df = dist.TransformedDistribution(dist.LogNormal(np.log(excess), 0.75), shift)
+        df = dist.TransformedDistribution(dist.LogNormal(np.log(excess), 1.0), shift)
         typical = variance * excess / 2
         if np.ndim(variance):
             scale = dist.Gamma(1.0, 1 / typical)
         else:
-            scale = dist.Wishart(float(dim), scale_tril=np.eye(dim) * np.sqrt(typical / dim), validate_args=False)
+            scale = dist.Wishart(dim + 2.0, scale_tril=np.eye(dim) * np.sqrt(typical / (dim + 2)), validate_args=False)
         resolved = self.with_defaults(loc=centre, df=df, scale=scale)
         fixed = {name: value for name, value in vars(resolved).items() if value is not None and not is_learned(value)}
         return resolved.replace(**{name: np.asarray(value, float) for name, value in fixed.items()})
@@ -66,7 +77,7 @@ class Base(Part):
     def sample(self, shape: tuple[int, ...], dim: int) -> tuple[Array, Array]:
         """In a program: the means and the covariances' Cholesky factors."""
         hyper = {name: sample_or_fix(name, value) for name, value in sorted(vars(self).items())}
-        covariance = dist.InverseWishartCholesky(hyper["df"], scale_tril=cholesky(as_matrix(hyper["scale"], dim)))
+        covariance = InverseWishartFactor(hyper["df"], scale_tril=cholesky(as_matrix(hyper["scale"], dim)))
         tril = numpyro.sample("cluster_tril", covariance.expand(shape).to_event())
         offset = numpyro.sample("cluster_offset", dist.Normal().expand((*shape, dim)).to_event())
         return hyper["loc"] + matvec(self.mean_tril(hyper, tril), offset), tril
@@ -101,7 +112,7 @@ class SemiConjugate(Base):
         require_above("spread", self.spread)
 
     def resolve(self, centre: Array, variance: Array) -> Self:
-        return super().resolve(centre, variance).with_defaults(spread=dist.LogNormal(np.log(variance / 4) / 2, 1.0))
+        return super().resolve(centre, variance).with_defaults(spread=dist.LogNormal(np.log(variance / 2) / 2, 1.0))
 
     def mean_tril(self, hyper: dict[str, Array], tril: Array) -> Array:
         return jnp.broadcast_to(as_matrix(hyper["spread"], tril.shape[-1]), tril.shape)

@@ -1,12 +1,14 @@
 """Linear algebra on large batches of small matrices.
 
-Up to `UNROLLED` rows, products and densities are written out entry by entry, so that XLA fuses them and vectorises
-over the batch: a library call for each 4 x 4 matrix costs more than its arithmetic.
+Nothing here calls LAPACK. On a CPU, jaxlib spreads a batched call over XLA's own thread pool and waits for it, so two
+such calls at once can take every thread and hang for good. Up to `UNROLLED` rows the algorithms are written out entry by
+entry, so that XLA fuses them; beyond that they loop over rows, which compiles faster.
 """
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from latentia.models.parts import Array
 
@@ -39,12 +41,41 @@ def log_det(tril: Array) -> Array:
     return jnp.log(jnp.diagonal(tril, axis1=-2, axis2=-1)).sum(-1)
 
 
+def _fill_rows(next_row: Callable[[Array, Array], Array], like: Array) -> Array:
+    """Build a matrix row by row. `next_row` gets an index and the rows so far, with zeros for the rest."""
+    return jax.lax.fori_loop(0, like.shape[-1], lambda i, rows: rows.at[..., i, :].set(next_row(i, rows)), 0 * like)
+
+
 def cholesky(matrix: Array) -> Array:
-    return jnp.linalg.cholesky(matrix, symmetrize_input=False)
+    """Always finite: a pivot that rounding has wiped out is raised to the size of that rounding."""
+    matrix, dim = jnp.asarray(matrix), matrix.shape[-1]
+    least = 8 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix, axis1=-2, axis2=-1)
+
+    def scaled(j: Array, column: Array) -> Array:
+        pivot = jnp.maximum(column[..., j], least[..., j])[..., None]
+        return jnp.where(jnp.arange(dim) > j, column, pivot * (jnp.arange(dim) == j)) / jnp.sqrt(pivot)
+
+    if dim > UNROLLED:
+        return _fill_rows(lambda j, up: scaled(j, matrix[..., j, :] - (up[..., j, None] * up).sum(-2)), matrix).mT
+    columns = []
+    for j in range(dim):
+        columns.append(scaled(j, matrix[..., j]))
+        matrix = matrix - outer(columns[-1])
+    return jnp.stack(columns, -1)
 
 
 def invert_lower(tril: Array) -> Array:
-    return solve_triangular(tril, jnp.broadcast_to(jnp.eye(tril.shape[-1], dtype=tril.dtype), tril.shape), lower=True)
+    tril, dim = jnp.asarray(tril), tril.shape[-1]
+
+    def solved(i: Array, known: Array) -> Array:
+        return ((jnp.arange(dim) == i) - known) / tril[..., i, i, None]
+
+    if dim > UNROLLED:
+        return _fill_rows(lambda i, rows: solved(i, (tril[..., i, :, None] * rows).sum(-2)), tril)
+    rows: list[Array] = []
+    for i in range(dim):
+        rows.append(solved(i, sum((tril[..., i, k, None] * rows[k] for k in range(i)), 0.0)))
+    return jnp.stack(rows, -2)
 
 
 def inverse_root(matrix: Array) -> Array:
@@ -62,7 +93,7 @@ def log_overlap(mean: Array, covariance: Array, other_mean: Array, other_covaria
     dim = mean.shape[-1]
     if dim > UNROLLED:
         tril = cholesky(covariance + other_covariance)
-        white = solve_triangular(tril, (mean - other_mean)[..., None], lower=True)[..., 0]
+        white = matvec(invert_lower(tril), mean - other_mean)
         return -0.5 * (squared_norm(white) + dim * LOG_TWO_PI) - log_det(tril)
     mean, other_mean = batch_last(mean, 1), batch_last(other_mean, 1)
     covariance, other_covariance = batch_last(covariance, 2), batch_last(other_covariance, 2)
