@@ -42,6 +42,13 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _describe(self) -> list[str]:
         raise NotImplementedError
 
+    def _class_scores(self, data: Array) -> Array:
+        """What is added to the log class prior to give log probabilities, up to a constant for each object."""
+        return self._predict(data).log_likelihood
+
+    def _convergence_note(self) -> str:
+        return ""
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -51,9 +58,12 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "transduction_")
 
-    def _begin_fit(self, y: Any, n_objects: int) -> Array:
-        """Class indices. The model counts as unfitted until `_end_fit`, so a failed refit can't mix two fits."""
+    def _forget(self) -> None:
+        """The model counts as unfitted until `_end_fit`, so that a failed refit can't mix two fits."""
         vars(self).pop("transduction_", None)
+
+    def _begin_fit(self, y: Any, n_objects: int) -> Array:
+        """Class indices."""
         self._engine = choose_part("inference", self.inference, Engine, Gibbs(), "lt.Gibbs()")
         self.classes_, labels = encode_labels(y, n_objects)
         self.class_count_ = np.bincount(labels[labels != UNLABELLED])
@@ -70,19 +80,20 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self._sweeps = max(fit.sweeps for _, _, fit in fits)
         self._n_unlabelled = int((labels == UNLABELLED).sum())
         if self._engine.promises_convergence():
-            _warn_unless_converged(found, sum(fit.divergences for _, _, fit in fits), self._engine)
+            divergences = sum(fit.divergences for _, _, fit in fits)
+            _warn_unless_converged(found, divergences, self._engine, self._convergence_note())
 
         self.label_distributions_ = np.stack([(sampled == k).mean((0, 1)) for k in range(len(self.classes_))], 1)
         if len(left_out := np.flatnonzero((sampled < 0).all((0, 1)))):
-            self.label_distributions_[left_out] = np.exp(self._log_posterior(self._predict(rows(left_out))))
+            self.label_distributions_[left_out] = np.exp(self._log_posterior(self._class_scores(rows(left_out))))
         self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
         return self
 
     def _log_prior(self) -> Array:
         return log_class_prior(self.class_prior, self.classes_, self.class_count_)
 
-    def _log_posterior(self, prediction: Prediction) -> Array:
-        log_joint = prediction.log_likelihood + self._log_prior()
+    def _log_posterior(self, scores: Array) -> Array:
+        log_joint = scores + self._log_prior()
         if len(lost := np.flatnonzero(~np.isfinite(log_joint).any(1))):
             raise ValueError(
                 f"No class can produce rows {lost[:10].tolist()}: their values are out of the model's reach."
@@ -103,7 +114,8 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def predict_log_proba(self, X: Any) -> Array:
         """log p(class | x), with columns in the order of `classes_`."""
-        return self._log_posterior(self._integrate(X))
+        check_is_fitted(self)
+        return self._log_posterior(self._class_scores(self._read_new(X)))
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | x), with columns in the order of `classes_`."""
@@ -114,12 +126,14 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         best = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
 
-    def _mean_coordinates(self, X: Any) -> Array:
-        """Averaged over the classes that have each coordinate; the others hold NaN for it."""
-        prediction = self._integrate(X)
-        log_weights = np.where(np.isnan(prediction.mean), -np.inf, self._log_posterior(prediction)[..., None])
+    def _coordinates(self, X: Any) -> tuple[Array, Array]:
+        """Means and deviations, over the classes that have each coordinate; the others hold NaN for it."""
+        log_likelihood, means, variances = self._integrate(X)
+        log_weights = np.where(np.isnan(means), -np.inf, self._log_posterior(log_likelihood)[..., None])
         with np.errstate(invalid="ignore"):
-            return (special.softmax(log_weights, axis=1) * np.nan_to_num(prediction.mean)).sum(1)
+            weights = special.softmax(log_weights, axis=1)
+        mean = (weights * np.nan_to_num(means)).sum(1)
+        return mean, np.sqrt((weights * np.nan_to_num(variances + (means - mean[:, None]) ** 2)).sum(1))
 
     def summary(self) -> Summary:
         """The resolved model, the posterior of what its classes share, and how well the chains converged."""
@@ -134,17 +148,14 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return Summary.build(lines, self.idata_, self._diagnostics)
 
 
-def _warn_unless_converged(found: list[Diagnostic], divergences: int, engine: Engine) -> None:
+def _warn_unless_converged(found: list[Diagnostic], divergences: int, engine: Engine, note: str) -> None:
     problems = [f"{d.name} has R-hat {d.rhat:.3f} and ESS {d.ess:.0f}" for d in found if not d.good]
     problems += [f"{divergences} transitions diverged"] * (divergences > 0)
-    if problems:
-        remedy = (
-            "The budget of sweeps is too small; raise Gibbs(max_sweeps=...)."
-            if isinstance(engine, Gibbs)
-            else "Run NUTS for longer, or use Gibbs."
-        )
-        warnings.warn(
-            f"The chains have not converged (wanted: R-hat <= {MAX_RHAT}, ESS >= {MIN_ESS}): {'; '.join(problems)}. {remedy}",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
+    if not problems:
+        return
+    remedy = "Run NUTS for longer, or use Gibbs."
+    if isinstance(engine, Gibbs):
+        remedy = f"The budget of {engine.max_sweeps} sweeps is too small; raise it with Gibbs(max_sweeps=...)."
+    wanted = f"R-hat <= {MAX_RHAT} and ESS >= {MIN_ESS}"
+    message = f"The chains have not converged to {wanted}: {'; '.join(problems)}. {remedy}{note}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -55,7 +55,7 @@ def dissimilarities(path: Path) -> Iterator[str]:
     old = np.sort(old)
     train, test = matrix[np.ix_(old, old)], matrix[np.ix_(new, old)]
     yield f"Noisy distances: {len(old)} labelled objects, {len(new)} new"
-    model = DissimilarityClassifier(n_components=2).fit(train, labels[old])
+    model = DissimilarityClassifier().fit(train, labels[old])
     probabilities = model.predict_proba(test)
     yield _score("latentia", probabilities, labels[new])
     neighbours = KNeighborsClassifier(9, metric="precomputed").fit(train, labels[old])
@@ -65,7 +65,7 @@ def dissimilarities(path: Path) -> Iterator[str]:
     left, right = figure.subplots(1, 2)
     figure.colorbar(left.imshow(train), label="distance")
     left.set(title="What is seen: noisy distances", xlabel="object", ylabel="object")
-    _scatter(right, model.transform(test), labels[new], model.classes_[probabilities.argmax(1)])
+    _scatter(right, model.transform(test)[:, :2], labels[new], model.classes_[probabilities.argmax(1)])
     right.set(title="What is inferred for new objects", xlabel="component 0", ylabel="component 1", aspect="equal")
     figure.savefig(path, dpi=120)
     yield f"  picture: {path}"

@@ -3,20 +3,29 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse, stats
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from latentia.classifier import LatentClassifier
+from latentia.ids import align_columns, align_square, align_values
 from latentia.inference.alignment import align
+from latentia.inference.completion import Completion
 from latentia.inference.distance_prediction import DistancePredictor
 from latentia.inference.distance_sampler import DistanceProblem
-from latentia.inference.engines import Engine
+from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
-from latentia.matrices import read_new, read_training
+from latentia.inference.mds import ClassicalScaling
+from latentia.inference.observed import Matrix, mapped, row_sums, values_of
+from latentia.inference.problem import Draw
+from latentia.inference.stacking import Ranking, Stack, Training
+from latentia.inference.variants import choose_leader, open_variants
+from latentia.labels import encode_groups
+from latentia.matrices import read_new, read_training, typical_distance
 from latentia.models.distances import DistanceError, DistanceModel
 from latentia.models.parts import Array, require_count
-from latentia.models.populations import Gaussian, Population
-from latentia.report import Variable, inference_data, population_variables
+from latentia.models.populations import DirichletProcess, Gaussian, Population
+from latentia.report import Variable, inference_data, population_variables, variants_table
 from latentia.validation import choose_part
 
 
@@ -25,10 +34,12 @@ class DissimilarityClassifier(LatentClassifier):
 
     Parameters
     ----------
-    n_components : the number of hidden coordinates.
-    error : a `DistanceError`. By default, one scale within classes and one between them.
-    population : how each class's coordinates are spread. `Gaussian()` by default.
-    inference : `Gibbs()` by default, `NUTS()` or `PlugIn()`.
+    n_components : the number of hidden coordinates. With "auto", probabilities come from a stack of variants weighted
+        by held-out prediction, and the leading variant is sampled. With a number, they come from the sampled model.
+    error : a `DistanceError`. What it leaves out is chosen from the data.
+    population : how each class's coordinates are spread. Left out: `Gaussian()`, and with "auto" also
+        `DirichletProcess()`. A prior given by hand is honoured by sampling alone, so it turns the stack off.
+    inference : `Gibbs()` by default, with a budget of sweeps that suits the matrix's size; `NUTS()`; or `PlugIn()`.
     class_prior : the training frequencies by default, "uniform", or a mapping. It can change without a refit.
     random_state : a seed. The same one gives the same answer.
     """
@@ -37,7 +48,7 @@ class DissimilarityClassifier(LatentClassifier):
 
     def __init__(
         self,
-        n_components: int = 2,
+        n_components: int | str = "auto",
         *,
         error: DistanceError | None = None,
         population: Population | None = None,
@@ -54,66 +65,151 @@ class DissimilarityClassifier(LatentClassifier):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from a square matrix, NaN where missing. A label of None or NaN marks an unlabelled object."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn from a square matrix, dense or sparse, or from a condensed vector. NaN is a missing pair.
+
+        A label of None or NaN marks an unlabelled object. Objects with the same `groups` value, such as one subject's,
+        are held out together. A DataFrame's columns, and labels and groups that are Series, are matched by id.
+        """
+        self._forget()
+        X, self.ids_ = align_square(X)
         matrix = read_training(self, X)
-        labels = self._begin_fit(y, len(matrix))
-        require_count("n_components", self.n_components, 1)
-        error = choose_part("error", self.error, DistanceError, DistanceError(), "lt.DistanceError()")
-        population = choose_part("population", self.population, Population, Gaussian(), "lt.Gaussian()")
-        self.unit_ = float(np.median(matrix[matrix > 0]))
-        model = DistanceModel(error, population, len(self.classes_), int(self.n_components))
+        labels = self._begin_fit(align_values(y, self.ids_, "y"), matrix.shape[0])
+        groups = encode_groups(align_values(groups, self.ids_, "groups"), len(labels))
+        dim, population, error = self._declared()
+        self.unit_, self._sparse = typical_distance(matrix), sparse.issparse(matrix)
+        scaled = mapped(lambda values: values / self.unit_, matrix)
 
-        problem, posterior = self._engine.run(
-            DistanceProblem.build(model, matrix / self.unit_, labels), self._seed, population
+        variants = open_variants(dim, population, error, len(self.classes_))
+        completion, rows = Completion.fit(scaled, tuple({1.0, *(variant.error.power for variant in variants)}))
+        training = Training(variants, rows, completion.anchors, labels, len(self.classes_))
+        ranking = Ranking.build(training, groups)
+        spectrum = ClassicalScaling.fit(rows.squares[1.0][completion.anchors], 0)
+        index = choose_leader(variants, ranking.losses, spectrum)
+        self.n_components_, clustered, error = variants[index]
+        self.non_euclidean_ = spectrum.non_euclidean
+        stacked = dim is None and population in (None, Gaussian(), DirichletProcess()) and len(self.classes_) > 1
+        self.variants_ = variants_table(variants, ranking, index, stacked)
+        self._held_out_loss = ranking.stacked_loss
+        self._grouped = len(np.unique(groups)) < len(groups)
+
+        population = population or (DirichletProcess() if clustered else Gaussian())
+        squares = rows.squares[error.power]
+        start = ClassicalScaling.fit(squares[completion.anchors], self.n_components_).place(squares)
+        model = DistanceModel(
+            error if dim is None else error.with_defaults(tails="normal"),
+            population,
+            len(self.classes_),
+            self.n_components_,
         )
+        problem = DistanceProblem.build(model, scaled, labels, start)
+        if self.inference is None:
+            self._engine = _default_engine(matrix, model.dim, stacked)
+        sampled, posterior = self._engine.run(problem, self._seed, population)
         posterior = align(posterior, problem.coordinates[: len(labels)])
-        self._model, self.program_ = problem.model, problem.program
-        self._predictor = DistancePredictor.build(problem.model.error, posterior)
+        self._model, self.program_ = sampled.model, sampled.program
+        self._predictor = DistancePredictor.build(sampled.model.error, posterior)
+        self.idata_ = inference_data(self._variables(posterior.draws))
 
-        draws, error = posterior.draws, problem.model.error
-        within = {"shared": [], "within_between": ["within"], "per_class": [f"within {c}" for c in self.classes_]}[
-            error.scale
-        ]
-        axes = {"object": np.arange(len(labels)), "component": np.arange(model.dim)}
-        variables = {
-            "coordinates": Variable(self.unit_ * draws.coordinates, axes),
-            "error_scale": Variable(
-                self.unit_ * (error.floor + draws.noise["error_excess"]),
-                {"scale": [*within, "between" if within else "shared"]},
+        # Labels that meet in their pairs' scales are best inferred jointly, and then tell the stack of those scales.
+        drawn, self._stack = posterior.draws.labels, None
+        if stacked:
+            drawn = drawn if problem.labels_couple else labels[None, None]
+            self._stack = Stack.build(
+                training._replace(labels=stats.mode(drawn, axis=(0, 1)).mode), completion, ranking.weights
+            )
+
+        def others(rows: Array) -> Matrix:
+            return (
+                matrix[rows]
+                if self._sparse
+                else np.where(rows[:, None] == np.arange(len(labels)), np.nan, matrix[rows])
+            )
+
+        return self._end_fit(labels, drawn, [("", sampled, posterior)], others)
+
+    def _declared(self) -> tuple[int | None, Population | None, DistanceError]:
+        if not (isinstance(self.n_components, str) and self.n_components == "auto"):
+            require_count('n_components, unless "auto",', self.n_components, 1)
+        choose_part("population", self.population, Population, Gaussian(), "lt.Gaussian()")
+        error = choose_part("error", self.error, DistanceError, DistanceError(), "lt.DistanceError()")
+        return None if self.n_components == "auto" else int(self.n_components), self.population, error
+
+    @property
+    def _coordinate_unit(self) -> float:
+        return self._model.error.transform(self.unit_)
+
+    def _variables(self, draws: Draw) -> dict[str, Variable]:
+        error, unit = self._model.error, self._coordinate_unit
+        objects = np.arange(draws.labels.shape[-1]) if self.ids_ is None else self.ids_.to_numpy()
+        scales = unit * (error.floor + draws.noise["error_excess"])
+        return {
+            "coordinates": Variable(
+                unit * draws.coordinates, {"object": objects, "component": np.arange(self._model.dim)}
             ),
-        }
-        self.idata_ = inference_data(variables | population_variables(draws, self.classes_))
+            "error_scale": Variable(scales, {"scale": error.scale_names(self.classes_)}),
+        } | population_variables(draws, self.classes_)
 
-        def rows(index: Array) -> Array:
-            return np.where(index[:, None] == np.arange(len(labels)), np.nan, matrix[index])
+    def _read_new(self, X: Any) -> Matrix:
+        return read_new(self, align_columns(X, self.ids_), as_sparse=self._sparse)
 
-        return self._end_fit(labels, draws.labels, [("", problem, posterior)], rows)
+    def _predict(self, data: Matrix) -> Prediction:
+        scaled, error = mapped(lambda values: values / self.unit_, data), self._model.error
+        found = self._predictor.predict(mapped(error.transform, scaled), self._seed)
+        log_jacobian = row_sums(mapped(lambda values: error.log_slope(values) - np.log(self.unit_), scaled))
+        unit = self._coordinate_unit
+        return Prediction(found.log_likelihood + log_jacobian[:, None], unit * found.mean, unit**2 * found.variance)
 
-    def _read_new(self, X: Any) -> Array:
-        return read_new(self, X)
+    def _class_scores(self, data: Matrix) -> Array:
+        if self._stack is None:
+            return super()._class_scores(data)
+        return self._stack.score(mapped(lambda values: values / self.unit_, data))
 
-    def _predict(self, data: Array) -> Prediction:
-        found = self._predictor.predict(data / self.unit_, self._seed)
-        log_jacobian = (~np.isnan(data)).sum(1, keepdims=True) * np.log(self.unit_)
-        return Prediction(found.log_likelihood - log_jacobian, found.mean * self.unit_)
-
-    def transform(self, X: Any) -> Array:
-        """Each object's posterior mean coordinates, in the frame and the units of `idata_`."""
-        return self._mean_coordinates(X)
+    def transform(self, X: Any, return_std: bool = False) -> Array:
+        """Each object's posterior mean coordinates, in the frame of `idata_`, and on request their deviations."""
+        mean, deviation = self._coordinates(X)
+        return (mean, deviation) if return_std else mean
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the coordinates."""
         check_is_fitted(self)
-        return np.array([f"component{k}" for k in range(self._model.dim)], dtype=object)
+        return np.array([f"component{k}" for k in range(self.n_components_)], dtype=object)
 
     def _describe(self) -> list[str]:
-        model = self._model
-        return [
-            f"coordinates: {model.dim}, with priors in units of the typical distance, {self.unit_:.4g}",
+        model, table = self._model, self.variants_
+        lines = [
+            f"typical distance: {self.unit_:.4g}, the unit of the priors below",
+            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}",
+            f"sampled: {model.dim} coordinates",
             f"error: {model.error!r}",
             f"population: {model.population!r}",
         ]
+        if len(table) > 1:
+            if table["log_loss"].isna().all():
+                lines.append("no label could be held out, so the spectrum chose the dimension")
+            else:
+                unit = "groups" if self._grouped else "objects"
+                lines.append(f"chosen by the log loss of held-out {unit}, with near ties going to the simpler variant:")
+                shown = table[table["sampled"] | (table.index < 8)]
+                lines.append(shown.to_string(index=False, float_format="{:.3f}".format))
+        if self._stack is None:
+            return [*lines, "probabilities: from the sampled model"]
+        return [
+            *lines,
+            f"probabilities: from the weighted stack, with log loss {self._held_out_loss:.3f} on the folds that set its weights",
+        ]
+
+    def _convergence_note(self) -> str:
+        if self._stack is None:
+            return ""
+        return " This bears on idata_, transform and the likelihoods; predicted probabilities come from the stack."
+
+
+def _default_engine(matrix: Matrix, dim: int, stacked: bool) -> Gibbs:
+    """A budget of sweeps that shrinks as they get dearer. It is a tenth as large when a stack makes the predictions."""
+    work = values_of(matrix).size * (dim if sparse.issparse(matrix) else 1) + matrix.shape[0] * dim**3 / 32
+    sweeps = int(np.clip(6e8 / work, 6, 1000)) * (1 if stacked else 10)
+    return Gibbs(warmup=min(200, max(sweeps, 60) // 2), max_sweeps=max(sweeps, 60))

@@ -56,3 +56,13 @@ def by_class(name: str, mapping: Mapping[Any, Any], classes: Array) -> list[Any]
     if missing := [label for label in classes.tolist() if label not in mapping]:
         raise ValueError(f"{name} has no entry for the classes {missing}; it names {list(mapping)}.")
     return [mapping[label] for label in classes.tolist()]
+
+
+def encode_groups(groups: Any, n_objects: int) -> Array:
+    """Each object's group as an index. An object without one is a group of its own."""
+    if groups is None:
+        return np.arange(n_objects)
+    codes = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))[0]
+    if len(codes) != n_objects:
+        raise ValueError(f"There are {n_objects} objects but {len(codes)} groups.")
+    return np.where(codes < 0, n_objects + np.arange(n_objects), codes)

@@ -1,53 +1,118 @@
-"""Users' dissimilarity matrices, checked and turned into arrays."""
+"""Users' dissimilarity matrices, checked and turned into dense or sparse arrays."""
 
 import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.spatial.distance import squareform
 from sklearn.base import BaseEstimator
 
+from latentia.inference.observed import Matrix, to_dense, to_sparse, values_of
 from latentia.models.parts import Array
 from latentia.validation import read_array, refuse
 
 ROUNDING = 1e-3
 """Differences below this share of the typical distance are taken as rounding."""
+DENSE_SHARE = 0.25
+"""A matrix with less than this share of its pairs is handled as sparse, whichever way it was passed."""
 
 
-def _read(estimator: BaseEstimator, X: Any, **options: Any) -> Array:
-    matrix = read_array(estimator, X, **options)
-    refuse(matrix < 0, matrix, "Negative values in data, which can't be distances")
-    return matrix
+def typical_distance(matrix: Matrix) -> float:
+    values = values_of(matrix)
+    if not (values > 0).any():
+        raise ValueError("No distance is above zero, so the objects can't be told apart.")
+    return float(np.median(values[values > 0]))
 
 
-def read_training(estimator: BaseEstimator, X: Any) -> Array:
-    """A symmetric matrix with a zero diagonal, NaN where a pair is missing."""
+def _read(estimator: BaseEstimator, X: Any, **options: Any) -> Matrix:
+    if sparse.issparse(X):
+        # Converting would add up repeated entries, and a pair listed twice is no further apart for it.
+        listed = sparse.coo_array(X)
+        X = _averaged(*listed.coords, listed.data.astype(float), X.shape) if listed.ndim == 2 else X
+    return read_array(estimator, X, accept_sparse="csr", **options)
+
+
+def _averaged(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Matrix:
+    """The mean of the values listed for each place. NaN lists nothing."""
+    seen = ~np.isnan(values)
+    places = rows[seen], columns[seen]
+    total, count = (sparse.csr_array((x, places), shape) for x in (values[seen], np.ones(seen.sum(), np.float32)))
+    total.data /= count.data
+    return total
+
+
+def _refuse_negatives(matrix: Matrix) -> None:
+    refuse(matrix, lambda values: values < 0, "Negative values in data, which can't be distances")
+
+
+def read_training(estimator: BaseEstimator, X: Any) -> Matrix:
+    """A symmetric matrix: dense with a zero diagonal, or sparse with none."""
+    if isinstance(X, pd.Series | list | tuple | np.ndarray) and np.ndim(X) == 1:
+        n = round((1 + (1 + 8 * len(X)) ** 0.5) / 2)
+        if n * (n - 1) // 2 != len(X):
+            raise ValueError(f"A condensed vector has n (n - 1) / 2 entries, and {len(X)} is no such number.")
+        X = squareform(np.asarray(X, float), checks=False)
     matrix = _read(estimator, X, reset=True, ensure_min_samples=2)
-    if matrix.shape[0] != matrix.shape[1]:
+    n, own = matrix.shape[0], np.nan_to_num(matrix.diagonal())
+    if matrix.shape[1] == n and own.any() and np.median(own) >= np.nanmedian(values_of(matrix)):
+        raise ValueError(
+            f"This looks like a similarity matrix: its diagonal is about {np.median(own):g}, but an object's distance to "
+            "itself is 0. Convert it first, for example by sqrt(s[i, i] + s[j, j] - 2 s[i, j])."
+        )
+    _refuse_negatives(matrix)
+    if matrix.shape[1] != n:
         raise ValueError(
             f"fit takes a square matrix of distances between the training objects; got shape {matrix.shape}."
         )
-    if not (matrix > 0).any():
-        raise ValueError("No distance is above zero, so the objects can't be told apart.")
-    tolerance = ROUNDING * np.median(matrix[matrix > 0])
-    own = np.eye(len(matrix), dtype=bool) & (matrix > tolerance)
-    refuse(own, matrix, "An object's distance to itself must be 0. Is this a similarity matrix? Found")
+    tolerance = ROUNDING * typical_distance(matrix)
+    if own.max() > tolerance:
+        warnings.warn(
+            f"The diagonal is ignored, though it is not zero: {own.max():g} at row {own.argmax()}.", stacklevel=3
+        )
 
-    gap = np.nan_to_num(np.abs(matrix - matrix.T))
-    if gap.max() > tolerance:
-        row, column = np.unravel_index(gap.argmax(), gap.shape)
-        message = f"The matrix is not symmetric, and was averaged: rows {row} and {column} disagree by {gap.max():g}."
-        warnings.warn(message, stacklevel=3)
-    matrix = (np.fmin(matrix, matrix.T) + np.fmax(matrix, matrix.T)) / 2
-    np.fill_diagonal(matrix, 0)
-
-    n_pieces, piece = csgraph.connected_components(~np.isnan(matrix))
+    matrix = _symmetric(matrix, tolerance)
+    observed = matrix if sparse.issparse(matrix) else sparse.csr_array(~np.isnan(matrix))
+    n_pieces, piece = csgraph.connected_components(observed, directed=False)
     if n_pieces > 1:
-        apart = np.flatnonzero(piece != np.bincount(piece).argmax())[:10].tolist()
-        raise ValueError(f"The matrix falls into {n_pieces} unconnected pieces: no distance leads to rows {apart}.")
+        apart = np.flatnonzero(piece != np.bincount(piece).argmax())
+        raise ValueError(
+            f"The matrix falls into {n_pieces} unconnected pieces: no observed distance leads from the largest to rows "
+            f"{apart[:10].tolist()}{' and others' * (len(apart) > 10)}."
+        )
+    if observed.nnz < DENSE_SHARE * n * (n - 1):
+        return to_sparse(matrix)
+    matrix = to_dense(matrix)
+    np.fill_diagonal(matrix, 0)
     return matrix
 
 
-def read_new(estimator: BaseEstimator, X: Any) -> Array:
-    """(new object, training object) distances."""
-    return _read(estimator, X, reset=False)
+def _symmetric(matrix: Matrix, tolerance: float) -> Matrix:
+    """The mean of what is known of each pair, with the diagonal missing."""
+    if sparse.issparse(matrix):
+        listed = matrix.tocoo()
+        rows, columns, values = (x[listed.row != listed.col] for x in (*listed.coords, listed.data))
+        mean = _averaged(np.r_[rows, columns], np.r_[columns, rows], np.r_[values, values], matrix.shape)
+        gaps = abs(sparse.csr_array((mean[rows, columns] - values, (rows, columns)), matrix.shape))
+    else:
+        if len(matrix) > 2 and np.triu(matrix, 1).any() != np.tril(matrix, -1).any():
+            raise ValueError(
+                "One triangle of the matrix is all zeros. Mirror the other one, or mark it missing with NaN."
+            )
+        mean = (np.fmin(matrix, matrix.T) + np.fmax(matrix, matrix.T)) / 2
+        np.fill_diagonal(mean, np.nan)
+        gaps = np.nan_to_num(np.abs(mean - matrix))
+    if (gap := 2 * gaps.max()) > tolerance:
+        row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+        message = f"The matrix is not symmetric, and was averaged. Rows {row} and {column} disagree most, by {gap:g}."
+        warnings.warn(message, stacklevel=4)
+    return mean
+
+
+def read_new(estimator: BaseEstimator, X: Any, *, as_sparse: bool) -> Matrix:
+    """(new object, training object) distances, of the same kind as the training matrix."""
+    matrix = _read(estimator, X, reset=False)
+    _refuse_negatives(matrix)
+    return to_sparse(matrix) if as_sparse else to_dense(matrix)

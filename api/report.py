@@ -8,7 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from latentia.inference.diagnostics import Diagnostic, spread_out
+from latentia.inference.members import Variant
 from latentia.inference.problem import Draw
+from latentia.inference.stacking import Ranking
 from latentia.models.parts import Array
 
 
@@ -43,6 +45,18 @@ def inference_data(variables: dict[str, Variable]) -> xr.DataTree:
 def diagnostics_table(found: list[Diagnostic]) -> pd.DataFrame:
     rows = {d.name: {"worst R-hat": d.rhat, "lowest ESS": round(d.ess), "converged": d.good} for d in found}
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def variants_table(variants: list[Variant], ranking: Ranking, leader: int, stacked: bool) -> pd.DataFrame:
+    """Best first. `log_loss` is each variant's own, on held-out training objects."""
+    rows = [
+        (dim, "DirichletProcess" if clustered else "Gaussian", error.scale, error.power)
+        for dim, clustered, error in variants
+    ]
+    table = pd.DataFrame(rows, columns=["n_components", "population", "scale", "power"])
+    sampled = table.index == leader
+    table = table.assign(log_loss=ranking.losses, weight=ranking.weights if stacked else 1.0 * sampled, sampled=sampled)
+    return table.sort_values("log_loss", kind="stable", ignore_index=True)
 
 
 @dataclass(frozen=True, repr=False)

@@ -71,6 +71,7 @@ class SignalClassifier(LatentClassifier):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from (signal, sample) values, NaN where missing. A label of None or NaN marks an unlabelled signal."""
+        self._forget()
         signals = read_array(self, X, reset=True)
         labels = self._begin_fit(y, len(signals))
         population = choose_part("population", self.population, Population, DirichletProcess(), "lt.Gaussian()")
@@ -142,13 +143,11 @@ class SignalClassifier(LatentClassifier):
     def _predict(self, data: Array) -> Prediction:
         names = self._names()
         log_likelihood = np.empty((len(data), len(self.classes_)))
-        mean = np.full((*log_likelihood.shape, len(names)), np.nan)
+        mean, variance = np.full((2, *log_likelihood.shape, len(names)), np.nan)
         for group in self._groups:
-            columns = [names.index(name) for name in group.problem.model.curve.names]
-            log_likelihood[:, group.classes], mean[:, group.classes[:, None], columns] = group.predictor.predict(
-                data, self._seed
-            )
-        return Prediction(log_likelihood, mean)
+            place = slice(None), group.classes[:, None], [names.index(name) for name in group.problem.model.curve.names]
+            log_likelihood[:, group.classes], mean[place], variance[place] = group.predictor.predict(data, self._seed)
+        return Prediction(log_likelihood, mean, variance)
 
     def _names(self) -> list[str]:
         return list(dict.fromkeys(name for group in self._groups for name in group.problem.model.curve.names))
@@ -159,7 +158,7 @@ class SignalClassifier(LatentClassifier):
         A parameter that only some classes have is averaged over those.
         """
         index = X.index if isinstance(X, pd.DataFrame) else None
-        return pd.DataFrame(self._mean_coordinates(X), index, self._names())
+        return pd.DataFrame(self._coordinates(X)[0], index, self._names())
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the parameters."""
@@ -180,7 +179,9 @@ class SignalClassifier(LatentClassifier):
 
 def _check_signs(signals: Array, curve: Curve, noises: Any) -> None:
     if any(noise.positive for noise in noises):
-        refuse((signals < 0) & curve.usable, signals, "Negative values in data, which speckle can't produce")
+        refuse(
+            signals, lambda values: (values < 0) & curve.usable, "Negative values in data, which speckle can't produce"
+        )
 
 
 def _joint_program(problems: dict[str, Problem]) -> None:

@@ -1,22 +1,26 @@
 """Checks that both classifiers make of their input and their parts."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from latentia.inference.observed import Matrix, values_of
 from latentia.models.parts import Array
 
 T = TypeVar("T")
 
 
-def refuse(bad: Array, values: Array, problem: str) -> None:
+def refuse(matrix: Matrix, is_bad: Callable[[Array], Array], problem: str) -> None:
     """Raise if any entry is bad, and say where the first one is."""
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
+    values = values_of(matrix)
+    if (bad := is_bad(values)).any():
+        row, column = np.transpose(matrix.tocoo().coords)[bad][0] if sparse.issparse(matrix) else np.argwhere(bad)[0]
         more = f", and {bad.sum() - 1} more" if bad.sum() > 1 else ""
-        raise ValueError(f"{problem}: {values[row, column]:g} at row {row}, column {column} (counted from 0){more}.")
+        raise ValueError(f"{problem}: {values[bad][0]:g} at row {row}, column {column} (counted from 0){more}.")
 
 
 def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Array:
@@ -24,7 +28,7 @@ def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any)
     if isinstance(X, np.ma.MaskedArray):
         X = X.astype(float).filled(np.nan)
     values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options)
-    refuse(np.isinf(values), values, "X contains infinity (a missing value is NaN)")
+    refuse(values, np.isinf, "X contains infinity (a missing value is NaN)")
     return values
 
 

@@ -5,10 +5,12 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from latentia.inference.batches import map_blocks, pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.integrals import Prediction, average, integrate
+from latentia.inference.observed import Matrix, in_chunks
 from latentia.inference.pairs import cross_lengths, slope
 from latentia.inference.problem import Draw, Posterior
 from latentia.inference.random import make_key
@@ -38,13 +40,14 @@ class DistancePredictor(Part):
         coordinates, labels = (pad_rows(x.swapaxes(0, 1), padded_size(n), 0).swapaxes(0, 1) for x in draws[:2])
         return cls(error, draws._replace(coordinates=coordinates, labels=labels), np.linalg.inv(covariance) / 2)
 
-    def predict(self, distances: Array, seed: int) -> Prediction:
+    def predict(self, matrix: Matrix, seed: int) -> Prediction:
         """Every object gets the same random numbers, whatever its batch."""
-        distances = pad_rows(distances.T, self.draws.labels.shape[1], np.nan).T
-        if self.error.scale != "shared":
-            # A distance to an object of unknown class has no known scale.
-            distances = np.where((self.draws.labels < 0).any(0), np.nan, distances)
-        found = map_blocks(partial(_predict_block, jax.device_put(self), make_key(seed)), distances, BLOCK)
+        if sparse.issparse(matrix):
+            width = padded_size(max(1, int(np.diff(matrix.indptr).max())))
+            rows = in_chunks(matrix, width, np.ones(matrix.shape[0], int))
+        else:
+            rows = pad_rows(matrix.T, self.draws.labels.shape[1], np.nan).T, None
+        found = map_blocks(partial(_predict_block, jax.device_put(self), make_key(seed)), rows, BLOCK)
         return Prediction(*(x.astype(float) for x in found))
 
     def _log_likelihood(self, distances: Array, anchors: Array, scale: Array, points: Array) -> Array:
@@ -71,8 +74,12 @@ class DistancePredictor(Part):
         root = inverse_root(matmul(design, design.T) + 1e-3 * jnp.eye(len(design)))
         return jnp.stack([anchors[closest].mean(0), matvec(root, matvec(root.T, matvec(design, target)))[:-1]])
 
-    def predict_one(self, key: Array, distances: Array) -> Prediction:
-        first = jax.tree.map(lambda x: x[0], self.draws)
+    def predict_one(self, key: Array, distances: Array, others: Array) -> Prediction:
+        """`others` says which training objects the distances lead to; None means all."""
+        draws = self.draws
+        if others is not None:
+            draws = draws._replace(coordinates=draws.coordinates[:, others], labels=draws.labels[:, others])
+        first = jax.tree.map(lambda x: x[0], draws)
         modes, heights = jax.vmap(lambda x: self._locate(distances, first, x, 40))(
             self._starts(distances, first.coordinates)
         )
@@ -85,16 +92,17 @@ class DistancePredictor(Part):
             def given_class(label: Array, mixture: Mixture) -> Prediction:
                 # The class decides which scale each distance has, and that can say more than the geometry.
                 scale = self.error.of_pairs(self.error.floor + draw.noise["error_excess"], label, draw.labels)
+                # That of a distance to an object of unknown class is taken as between classes, whatever the class.
                 data = distances, draw.coordinates, scale
                 surrogate = linearise(partial(self._expand, *data), mode, RIDGE * self.prior_precision)
                 return average(*integrate(key, partial(self._log_likelihood, *data), surrogate, mixture, POINTS))
 
             return jax.vmap(given_class)(jnp.arange(len(draw.mixture.mean)), draw.mixture)
 
-        each = jax.lax.map(given_draw, (jax.random.split(key, DRAWS), self.draws))
-        return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(DRAWS))
+        each = jax.lax.map(given_draw, (jax.random.split(key, DRAWS), draws))
+        return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(DRAWS), each.variance)
 
 
 @jax.jit
-def _predict_block(predictor: DistancePredictor, key: Array, distances: Array) -> Prediction:
-    return jax.vmap(partial(predictor.predict_one, key))(distances)
+def _predict_block(predictor: DistancePredictor, key: Array, rows: tuple[Array, Array]) -> Prediction:
+    return jax.vmap(partial(predictor.predict_one, key))(*rows)

@@ -1,6 +1,7 @@
 """The exact sampler for distances: preconditioned Hamiltonian moves of all coordinates at once."""
 
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,13 @@ from scipy import optimize
 
 from latentia.inference.batches import pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
-from latentia.inference.mds import classical_scaling, stress_scaling
+from latentia.inference.mds import stress_scaling
+from latentia.inference.observed import Matrix, mapped
 from latentia.inference.pairs import Pairs, cross_lengths, log_likelihood_gradient
 from latentia.inference.population import ABSENT, assign, initial_population, update_population
 from latentia.inference.problem import Draw, Problem, State
 from latentia.inference.random import accept, adapt, normal, walk
-from latentia.models.distances import DistanceError, DistanceModel, distance_program
+from latentia.models.distances import TAILS, DistanceError, DistanceModel, distance_program
 from latentia.models.linalg import inverse_root, invert_lower, matmul, matvec, outer, squared_norm
 from latentia.models.mixture import UNLABELLED
 from latentia.models.parts import Array
@@ -40,14 +42,15 @@ def _scale_loss(log_excess: Array, error: DistanceError, pairs: Pairs, points: A
     return -pairs.by_object(jnp.where(known, density, 0)).sum() / 2 - (error.prior.log_prob(excess) + log_excess).sum()
 
 
-def estimate_scales(model: DistanceModel, pairs: Pairs, points: Array, labels: Array) -> Array:
-    """The error scales' excess over their floor, at its mode for these coordinates and the known labels."""
+def estimate_scales(error: DistanceError, n_classes: int, *data: Any) -> tuple[float, DistanceError, Array]:
+    """The loss, the error model, and its scales' excess over the floor, at the mode for fixed coordinates."""
 
     def loss(log_excess: Array) -> tuple[Array, ...]:
-        return tuple(np.asarray(x, float) for x in _scale_loss(log_excess, model.error, pairs, points, labels))
+        return tuple(np.asarray(x, float) for x in _scale_loss(log_excess, error, *data))
 
-    start = np.full(model.error.n_scales(model.n_classes), np.log(0.1))
-    return np.exp(optimize.minimize(loss, start, jac=True, bounds=[(-20, 5)] * len(start)).x)
+    start = np.full(error.n_scales(n_classes), np.log(0.1))
+    best = optimize.minimize(loss, start, jac=True, bounds=[(-20, 5)] * len(start))
+    return best.fun, error, np.exp(best.x)
 
 
 class DistanceProblem(Problem):
@@ -58,17 +61,20 @@ class DistanceProblem(Problem):
     unknown: Array  # the rows without a label, padded with -1
 
     @classmethod
-    def build(cls, model: DistanceModel, matrix: Array, labels: Array) -> "DistanceProblem":
-        n, size = len(labels), padded_size(len(labels))
-        pairs, unknown = Pairs.build(matrix, size), np.flatnonzero(labels == UNLABELLED)
-        points, labels = (
-            stress_scaling(pairs, classical_scaling(matrix, model.dim), size),
-            pad_rows(labels, size, ABSENT),
-        )
+    def build(cls, model: DistanceModel, matrix: Matrix, labels: Array, start: Array) -> "DistanceProblem":
+        """Scale the objects from this start. Tails that were left open are those that fit its residuals best."""
+        n, size, unknown = len(labels), padded_size(len(labels)), np.flatnonzero(labels == UNLABELLED)
+        pairs, labels = Pairs.build(mapped(model.error.transform, matrix), size), pad_rows(labels, size, ABSENT)
+        points = stress_scaling(pairs, start, model.dim, size)
+        errors = dict.fromkeys(model.error.with_defaults(tails=tails).resolve() for tails in TAILS)
+        fits = [estimate_scales(error, model.n_classes, pairs, points, labels) for error in errors]
+        _, error, excess = min(fits, key=itemgetter(0))
         population = model.population.resolve(np.zeros(model.dim), max(float(points[:n].var()), 1e-6))
-        model = model.replace(error=model.error.resolve(model.n_classes), population=population)
-        noise = {"error_excess": estimate_scales(model, pairs, points, labels)}
-        return cls(model, labels, points, noise, pairs, pad_rows(unknown, padded_size(len(unknown)), -1))
+        model, unknown = (
+            model.replace(error=error, population=population),
+            pad_rows(unknown, padded_size(len(unknown)), -1),
+        )
+        return cls(model, labels, points, {"error_excess": excess}, pairs, unknown)
 
     @property
     def labels_couple(self) -> bool:
@@ -105,12 +111,14 @@ class DistanceProblem(Problem):
 
         def draw(k: Array, labels: Array) -> Array:
             index = self.unknown[k]
-            observed, others = self.pairs.row(index)
-            true, theirs = cross_lengths(points[index][None], points[others])[0], labels[others]
-            within = error.log_density(observed, true, error.of_pairs(scales, theirs, theirs))
-            gain = jnp.where(jnp.isnan(observed), 0, within - error.log_density(observed, true, scales[-1]))
-            gains = jnp.where(theirs == jnp.arange(self.model.n_classes)[:, None], gain, 0).sum(1)
-            return labels.at[index].set((scores[index] + gains).argmax())
+
+            def gains(observed: Array, others: Array) -> Array:
+                true, theirs = cross_lengths(points[index][None], points[others])[0], labels[others]
+                within = error.log_density(observed, true, error.of_pairs(scales, theirs, theirs))
+                gain = jnp.where(jnp.isnan(observed), 0, within - error.log_density(observed, true, scales[-1]))
+                return jnp.where(theirs == jnp.arange(self.model.n_classes)[:, None], gain, 0).sum(1)
+
+            return labels.at[index].set((scores[index] + self.pairs.sum_row(index, gains)).argmax())
 
         return jax.lax.fori_loop(0, (self.unknown >= 0).sum(), draw, state.population.labels)
 
@@ -196,7 +204,7 @@ class DistanceProblem(Problem):
         return {"error_scale": draws.noise["error_excess"], "fitted_distances": fitted}
 
     def program(self) -> None:
-        distance_program(self.model, *self.pairs.listed(), self.labels[: self.n_objects])
+        distance_program(self.model, *self.pairs.listed(len(self.labels)), self.labels[: self.n_objects])
 
     def initial_sites(self) -> dict[str, Array]:
         return self.noise | {"coordinates": self.coordinates[: self.n_objects]}

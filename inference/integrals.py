@@ -22,6 +22,7 @@ class Prediction(NamedTuple):
 
     log_likelihood: Array  # log p(object | class)
     mean: Array  # of the coordinates, given the class
+    variance: Array
 
 
 def integrate(
@@ -53,8 +54,9 @@ def integrate(
     return points, jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights)
 
 
-def average(values: Array, log_weights: Array) -> Prediction:
-    """The integral, and the weighted mean of (point, ...) values."""
+def average(values: Array, log_weights: Array, variances: Array = 0.0) -> Prediction:
+    """The integral, and the weighted moments of (point, ...) values that may have variances of their own."""
     total = logsumexp(log_weights)
     weights = jnp.exp(log_weights - total)[:, None]
-    return Prediction(total, jnp.where(weights > 0, weights * values, 0).sum(0))
+    mean = jnp.where(weights > 0, weights * values, 0).sum(0)
+    return Prediction(total, mean, jnp.where(weights > 0, weights * ((values - mean) ** 2 + variances), 0).sum(0))

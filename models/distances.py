@@ -1,5 +1,6 @@
 """The distance model of Saint Pierre: noisy distances between hidden coordinates."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.special import erf
+from jax.scipy.special import erf, ndtri
 from numpyro.distributions import constraints
 
 from latentia.models.linalg import LOG_TWO_PI
@@ -16,47 +17,82 @@ from latentia.models.parts import Array, Part, Value, is_learned, require_above,
 from latentia.models.populations import Population
 
 SCALES = ("shared", "within_between", "per_class")
+TAILS = ("normal", "student")
 
 
 class DistanceError(Part):
-    """An observed distance is normal about the true one, truncated to be positive.
+    """An observed distance, raised to `power`, scatters about the true one and is truncated to be positive.
 
-    `scale` says how many standard deviations there are: one ("shared"), one within classes and one between them
-    ("within_between"), or one within each class and one between ("per_class"). Each is `floor` plus a draw from
-    `prior`, both in units of the typical distance. The floor keeps exactly Euclidean distances from driving it to 0.
+    `scale` says how many scales of error there are: one ("shared"), one within classes and one between them
+    ("within_between"), or one within each class and one between ("per_class"). `tails` is "normal", or "student" for
+    Student's t with four degrees of freedom, which shrugs off gross outliers. What is left as None is chosen from the
+    data. Each scale is `floor` plus a draw from `prior`, both in units of the typical distance: the floor keeps
+    exactly Euclidean distances from driving it to 0.
     """
 
-    scale: str = static(default="within_between")
+    scale: Any = static(default=None)
+    tails: Any = static(default=None)
+    power: Any = None
     prior: Value = None
     floor: float = 1e-3
 
     def check(self) -> None:
-        if self.scale not in SCALES:
-            raise ValueError(f"scale must be one of {SCALES}; got {self.scale!r}.")
+        for name, options in (("scale", SCALES), ("tails", TAILS)):
+            if getattr(self, name) not in (None, *options):
+                raise ValueError(f"{name} must be one of {options}; got {getattr(self, name)!r}.")
         if self.prior is not None and not (is_learned(self.prior) and self.prior.shape() == ()):
             raise TypeError(f"prior must be a NumPyro distribution of one number; got {self.prior!r}.")
-        require_above("the error scale", self.prior)
-        require_above("floor", self.floor)
+        if is_learned(self.power) or is_learned(self.floor):
+            raise TypeError("power and floor must be numbers: they are not learned.")
+        for name in ("power", "prior", "floor"):
+            require_above(name, getattr(self, name))
 
-    def resolve(self, n_classes: int) -> Self:
-        return self.with_defaults(prior=dist.HalfNormal(0.5)).replace(scale=self.scale if n_classes > 1 else "shared")
+    def resolve(self) -> Self:
+        return self.with_defaults(tails="normal", power=1.0, prior=dist.HalfNormal(0.5))
+
+    def scale_names(self, classes: Iterable[Any]) -> list[str]:
+        if self.scale == "shared":
+            return ["shared"]
+        return [*([f"within {name}" for name in classes] if self.scale == "per_class" else ["within"]), "between"]
 
     def n_scales(self, n_classes: int) -> int:
-        return {"shared": 1, "within_between": 2, "per_class": n_classes + 1}[self.scale]
+        return len(self.scale_names(range(n_classes)))
 
     def of_pairs(self, values: Array, first: Array, second: Array) -> Array:
-        """Of one value for each scale, between classes last, the one for pairs with these labels."""
+        """Of one value for each scale, the one for pairs with these labels."""
         if self.scale == "shared":
             return values[0]
-        return jnp.where(first == second, values[first] if self.scale == "per_class" else values[0], values[-1])
+        within = values[first] if self.scale == "per_class" else values[0]
+        return (first == second) * within + (first != second) * values[-1]
+
+    def transform(self, distances: Array) -> Array:
+        """Distances as the rest of the model takes them."""
+        return distances**self.power
+
+    def log_slope(self, distances: Array) -> Array:
+        """The log derivative of `transform`, held finite at zero."""
+        return np.log(self.power) + (self.power - 1) * np.log(np.maximum(distances, self.floor))
 
     def log_density(self, observed: Array, true: Array, scale: Array) -> Array:
-        # A true distance is never negative, so the truncation keeps at least half of the mass and needs no care.
-        kept = (1 + erf(true / scale * 0.5**0.5)) / 2
-        return -0.5 * (((observed - true) / scale) ** 2 + LOG_TWO_PI) - jnp.log(scale * kept)
+        error = (observed - true) / scale
+        peak = (
+            np.log(3 / 8) - 2.5 * jnp.log(1 + error**2 / 4) if self.tails == "student" else -(error**2 + LOG_TWO_PI) / 2
+        )
+        return peak - jnp.log(scale * self._kept(true / scale))
+
+    def _kept(self, margin: Array) -> Array:
+        """The mass above zero. A true distance is never negative, so this is at least a half, and needs no care."""
+        if self.tails == "student":
+            sine = margin * jax.lax.rsqrt(4 + margin**2)
+            return 0.5 + sine * (3 - sine**2) / 4
+        return (1 + erf(margin * 0.5**0.5)) / 2
 
     def sample(self, key: Array, true: Array, scale: Array, shape: tuple[int, ...]) -> Array:
-        return true + scale * jax.random.truncated_normal(key, -true / scale, jnp.inf, shape)
+        above = self._kept(true / scale) * jax.random.uniform(key, shape, minval=1e-7)
+        if self.tails == "student":
+            sine = 2 * jnp.sin(jnp.arcsin(1 - 2 * above) / 3)
+            return jnp.maximum(true + 2 * scale * sine * jax.lax.rsqrt(1 - sine**2), 0)
+        return jnp.maximum(true - scale * ndtri(above), 0)
 
 
 class NoisyDistance(dist.Distribution):

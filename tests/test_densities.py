@@ -146,7 +146,7 @@ def test_distance_program_is_the_slides_joint_density():
     points, observed, excess = rng.normal(size=(5, 2)), rng.uniform(0, 3, 10), np.array([0.3, 0.6, 0.9])
     trils, offsets = random_clusters(rng, (2, 1))
     population = lt.Gaussian(lt.SemiConjugate(df=4, scale=2, spread=1.5)).resolve(np.zeros(2), 1.0)
-    model = DistanceModel(lt.DistanceError("per_class", floor=0.1).resolve(2), population, 2, 2)
+    model = DistanceModel(lt.DistanceError("per_class", floor=0.1).resolve(), population, 2, 2)
     first, second = np.triu_indices(5, 1)
     sites = {"cluster_tril": trils, "cluster_offset": offsets, "error_excess": excess, "coordinates": points}
     found = jax.jit(lambda s: log_density(distance_program, (model, first, second, observed, labels), {}, s)[0])(sites)
@@ -165,7 +165,7 @@ def test_pair_gradients_match_automatic_differentiation(dim):
     points, matrix = rng.normal(size=(7, dim)).astype("f4"), squareform(rng.uniform(0, 3, 21))
     matrix[0, 3] = matrix[3, 0] = np.nan
     pairs = Pairs.build(matrix, 7)
-    first, second, observed = pairs.listed()
+    first, second, observed = pairs.listed(7)
 
     def log_likelihood(x):
         return error.log_density(observed, jnp.linalg.norm(x[first] - x[second], axis=1), 0.8).sum()

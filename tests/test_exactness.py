@@ -15,7 +15,7 @@ from numpyro import handlers
 
 import latentia as lt
 from latentia.inference.distance_sampler import DistanceProblem
-from latentia.inference.pairs import Pairs
+from latentia.inference.pairs import DensePairs
 from latentia.inference.population import ABSENT, assign, count_clusters
 from latentia.inference.random import make_key
 from latentia.inference.signal_fit import fit_signal
@@ -122,7 +122,7 @@ def signal_score(population, noises, labels, sampled_population=None):
 
 def distance_score(population, error, labels, sampled_error=None):
     population, n = population.resolve(np.zeros(2), 0.5), len(labels)
-    model, sampled = (DistanceModel(part.resolve(2), population, 2, 2) for part in (error, sampled_error or error))
+    model, sampled = (DistanceModel(part.resolve(), population, 2, 2) for part in (error, sampled_error or error))
     first, second = (ends[1:] for ends in np.triu_indices(n, 1))
     unknown = np.r_[np.flatnonzero(labels < 0), -1]
 
@@ -132,7 +132,7 @@ def distance_score(population, error, labels, sampled_error=None):
         matrix = jnp.full((n + 1, n + 1), jnp.nan).at[first, second].set(sites["distances"])
         noise = {"error_excess": jnp.ones(error.n_scales(2))}
         problem = DistanceProblem(
-            sampled, padded(labels, ABSENT), None, noise, Pairs(jnp.fmin(matrix, matrix.T)), jnp.array(unknown)
+            sampled, padded(labels, ABSENT), None, noise, DensePairs(jnp.fmin(matrix, matrix.T)), jnp.array(unknown)
         )
 
         def misfit(state):
@@ -170,7 +170,7 @@ def test_signal_sampler_is_exact(population, noises, labels):
     ("population", "error"),
     [
         (lt.Gaussian(), lt.DistanceError("per_class", floor=0.05)),
-        (lt.DirichletProcess(lt.SemiConjugate(), truncation=4), lt.DistanceError("shared", floor=0.05)),
+        (lt.DirichletProcess(lt.SemiConjugate(), truncation=4), lt.DistanceError("shared", "student", floor=0.05)),
     ],
     ids=["gaussian", "process"],
 )

@@ -69,7 +69,7 @@ def test_signal_integral(dim):
 
 @pytest.mark.parametrize("dim", [1, 2])
 def test_distance_integral(dim):
-    rng, labels, error = np.random.default_rng(dim), np.arange(8) % 2, lt.DistanceError()
+    rng, labels, error = np.random.default_rng(dim), np.arange(8) % 2, lt.DistanceError("within_between")
     anchors = rng.normal(size=(8, dim)) + 0.05 * rng.normal(size=(2, 8, dim))
     excess, mixtures = np.array([[0.3, 0.6], [0.35, 0.5]]), random_mixture(rng, dim, (2,))
     draws = Draw(anchors, np.tile(labels, (2, 1)), {"error_excess": excess}, None, None, mixtures)

@@ -1,0 +1,150 @@
+"""Plug-in fits of the distance model in closed form: cheap enough to refit for every fold and every variant.
+
+Coordinates are those of classical scaling, and the base measure's scale is a covariance pooled over the classes.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import linalg, special
+from sklearn.metrics import euclidean_distances
+
+from latentia.inference.batches import map_blocks
+from latentia.inference.completion import Rows
+from latentia.inference.mds import ClassicalScaling
+from latentia.models.distances import DistanceError
+from latentia.models.parts import Array
+
+MAX_CLUSTERS = 1000
+CLUSTER_DF = 4
+LEAST_LOG_SHARE = -10.0
+"""No member may rule a class out by more than this."""
+
+
+class Variant(NamedTuple):
+    dim: int
+    clustered: bool  # a Dirichlet process, not a Gaussian
+    error: DistanceError
+
+
+class Classes(NamedTuple):
+    """Both populations, on coordinates whitened by the pooled covariance. Densities drop a common constant."""
+
+    whiten: Array
+    members: list[Array]  # each class's points
+    width: float  # the variance of a cluster
+
+    @classmethod
+    def fit(cls, points: Array, labels: Array, n_classes: int) -> "Classes":
+        n, dim = points.shape
+        members = [points[labels == c] for c in range(n_classes)]
+        residuals = np.concatenate([own - own.mean(0) for own in members if len(own)])
+        # `dim` round pseudo-objects steady the estimate. Their size is a geometric mean, which no long axis can swamp.
+        typical = np.exp(np.log(residuals.var(0) + 1e-6 * points.var(0) + 1e-12).mean()) if dim else 0.0
+        pooled = (residuals.T @ residuals + dim * typical * np.eye(dim)) / (n + dim)
+        whiten = np.linalg.inv(np.linalg.cholesky(pooled)).T
+        members = [own @ whiten for own in members]
+        centres = [own for own in _thinned(members) if len(own) > 1]
+        nearest = [np.partition(euclidean_distances(own, squared=True), 1)[:, 1] for own in centres]
+        return cls(whiten, members, (np.concatenate(nearest).mean() / dim if nearest else 1.0) + 1e-6)
+
+    def gaussian(self, points: Array) -> Array:
+        """The Student-t predictive of a normal-inverse-Wishart in which the pooled covariance counts as dim + 2 objects."""
+        points, dim = points @ self.whiten, len(self.whiten)
+        scores = np.full((len(points), len(self.members)), -np.inf)
+        for c, own in enumerate(self.members):
+            if len(own):
+                df, centred = dim + 2 + len(own), own - own.mean(0)
+                tril = np.linalg.cholesky(((dim + 2) * np.eye(dim) + centred.T @ centred) * (1 + 1 / len(own)))
+                squares = (linalg.solve_triangular(tril, (points - own.mean(0)).T, lower=True) ** 2).sum(0)
+                constant = special.gammaln((df + dim) / 2) - special.gammaln(df / 2) - np.log(np.diag(tril)).sum()
+                scores[:, c] = constant - (df + dim) / 2 * np.log1p(squares)
+        return scores
+
+    def clustered(self, points: Array) -> Array:
+        """A Dirichlet process so concentrated on small clusters that each object has its own, with its Student-t."""
+        points, dim = points @ self.whiten, len(self.whiten)
+        scores = np.full((len(points), len(self.members)), -np.inf)
+        for c, own in enumerate(_thinned(self.members)):
+            if len(own):
+                squares = euclidean_distances(points, own, squared=True) / (CLUSTER_DF * self.width)
+                scores[:, c] = special.logsumexp(-(CLUSTER_DF + dim) / 2 * np.log1p(squares), 1) - np.log(len(own))
+        return scores
+
+
+def _thinned(members: list[Array]) -> list[Array]:
+    step = -(-sum(map(len, members)) // MAX_CLUSTERS)
+    return [own[::step] for own in members]
+
+
+@jax.jit
+def _log_ratio(error: DistanceError, pairs: tuple[Array, ...]) -> Array:
+    observed, true, within, between = pairs
+    return error.log_density(observed, true, within) - error.log_density(observed, true, between)
+
+
+class Scales(NamedTuple):
+    """What the sizes of an object's errors say about its class."""
+
+    error: DistanceError
+    anchors: Array  # their coordinates
+    labels: Array  # theirs, negative where unknown
+    within: Array  # for each anchor
+    between: float
+
+    @classmethod
+    def fit(cls, error: DistanceError, observed: Array, points: Array, labels: Array, anchors: Array) -> "Scales":
+        squares = (error.transform(observed) - euclidean_distances(points, points[anchors])) ** 2
+        squares[anchors, np.arange(len(anchors))] = np.nan
+        own, theirs = labels[:, None], labels[anchors]
+        known = (own >= 0) & (theirs >= 0) & ~np.isnan(squares)
+        index = np.broadcast_to(error.of_pairs(np.arange(error.n_scales(labels.max() + 1)), own, theirs), known.shape)
+        totals, counts = (
+            np.bincount(index[known], w, error.n_scales(labels.max() + 1)) for w in (squares[known], None)
+        )
+        pooled = totals.sum() / max(counts.sum(), 1)
+        scales = error.floor + np.sqrt((totals + pooled) / (counts + 1))
+        return cls(error, points[anchors], theirs, error.of_pairs(scales, theirs, theirs), scales[-1])
+
+    def score(self, observed: Array, points: Array, n_classes: int) -> Array:
+        true = euclidean_distances(points, self.anchors)
+        pairs = np.broadcast_arrays(self.error.transform(observed), true, self.within, self.between)
+        gains = map_blocks(partial(_log_ratio, self.error), tuple(x.ravel() for x in pairs), 2**15).reshape(true.shape)
+        return np.nan_to_num(gains) @ (self.labels[:, None] == np.arange(n_classes)).astype(float)
+
+
+class Members(NamedTuple):
+    variants: list[Variant]
+    scalings: dict[float, ClassicalScaling]
+    classes: dict[tuple[float, int], Classes]
+    scales: dict[tuple[DistanceError, int], Scales]
+
+    @classmethod
+    def fit(cls, variants: list[Variant], rows: Rows, anchors: Array, labels: Array, n_classes: int) -> "Members":
+        """`anchors` says which row each column is. Unlabelled objects shape the coordinates only."""
+        most_axes, known = max(variant.dim for variant in variants), labels >= 0
+        scalings = {power: ClassicalScaling.fit(squares[anchors], most_axes) for power, squares in rows.squares.items()}
+        points = {power: scaling.place(rows.squares[power]) for power, scaling in scalings.items()}
+        classes = {
+            (power, dim): Classes.fit(points[power][known, :dim], labels[known], n_classes)
+            for power, dim in {(variant.error.power, variant.dim) for variant in variants}
+        }
+        scales = {
+            (error, dim): Scales.fit(error, rows.observed, points[error.power][:, :dim], labels, anchors)
+            for error, dim in {(variant.error, variant.dim) for variant in variants if variant.error.scale != "shared"}
+        }
+        return cls(variants, scalings, classes, scales)
+
+    def score(self, rows: Rows) -> Array:
+        """(member, object, class) log probabilities under equal class priors."""
+        placed = {power: scaling.place(rows.squares[power]) for power, scaling in self.scalings.items()}
+        scores = []
+        for dim, clustered, error in self.variants:
+            points, classes = placed[error.power][:, :dim], self.classes[error.power, dim]
+            score = classes.clustered(points) if clustered else classes.gaussian(points)
+            if error.scale != "shared":
+                score += self.scales[error, dim].score(rows.observed, points, score.shape[1])
+            scores.append(score)
+        return np.logaddexp(special.log_softmax(scores, axis=-1), LEAST_LOG_SHARE)

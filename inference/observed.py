@@ -1,0 +1,52 @@
+"""Observed dissimilarities on the host: a dense array with NaN for missing pairs, or a CSR array without them.
+
+Zero is a real distance in both, so a CSR array stores its zeros.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from latentia.models.parts import Array
+
+Matrix = Array
+
+
+def values_of(matrix: Matrix) -> Array:
+    return matrix.data if sparse.issparse(matrix) else matrix
+
+
+def mapped(function: Callable[[Array], Array], matrix: Matrix) -> Matrix:
+    """The same pairs, with this function of their distances."""
+    if sparse.issparse(matrix):
+        return sparse.csr_array((function(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    return function(matrix)
+
+
+def to_dense(matrix: Matrix) -> Array:
+    if not sparse.issparse(matrix):
+        return matrix
+    dense, listed = np.full(matrix.shape, np.nan), matrix.tocoo()
+    dense[listed.coords] = listed.data
+    return dense
+
+
+def to_sparse(matrix: Matrix) -> Matrix:
+    if sparse.issparse(matrix):
+        return matrix
+    seen = np.nonzero(~np.isnan(matrix))
+    return sparse.csr_array((matrix[seen], seen), matrix.shape)
+
+
+def row_sums(matrix: Matrix) -> Array:
+    return matrix.sum(1) if sparse.issparse(matrix) else np.nansum(matrix, 1)
+
+
+def in_chunks(matrix: Matrix, width: int, n_chunks: Array) -> tuple[Array, Array]:
+    """A CSR array's distances and columns as (chunk, width) arrays, with this many chunks for each row."""
+    counts = np.diff(matrix.indptr)
+    places = np.arange(matrix.nnz) + np.repeat(width * (np.cumsum(n_chunks) - n_chunks) - matrix.indptr[:-1], counts)
+    distances, columns = np.full(width * n_chunks.sum(), np.nan), np.zeros(width * n_chunks.sum(), np.int32)
+    distances[places], columns[places] = matrix.data, matrix.indices
+    return distances.reshape(-1, width), columns.reshape(-1, width)

@@ -1,0 +1,119 @@
+"""Choosing and stacking variants of the distance model by how well they predict held-out labels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from latentia.inference.completion import Completion, Rows, fingerprint
+from latentia.inference.members import Members, Variant
+from latentia.inference.observed import Matrix
+from latentia.models.parts import Array
+
+FOLDS = 10
+MOST_HELD_OUT = 5000
+"""Folds stop once this many objects have been scored."""
+BLOCK = 2048
+PENALTY = 32.0
+"""Each weight has a normal prior of deviation 1/8."""
+
+
+def _mean_by(index: Array, values: Array) -> Array:
+    return np.bincount(index, values) / np.bincount(index)
+
+
+def deal_folds(keys: Array, labels: Array, groups: Array) -> Array:
+    """Whole groups, sorted by class and by key, are dealt out in turn. No order of rows or name of a class matters."""
+    groups, labels = (np.unique(x, return_inverse=True)[1] for x in (groups, labels))
+    order = np.lexsort((_mean_by(groups, keys), _mean_by(groups, _mean_by(labels, keys)[labels]).round(10)))
+    return (np.argsort(order) % FOLDS)[groups]
+
+
+class Training(NamedTuple):
+    variants: list[Variant]
+    rows: Rows
+    anchors: Array
+    labels: Array
+    n_classes: int
+
+    def members(self, used: Array) -> Members:
+        """Members that know only the objects marked `used`, as rows and as columns."""
+        order = np.argsort(fingerprint(self.rows.observed), kind="stable")
+        order, columns = order[used[order]], used[self.anchors]
+        place = np.zeros(len(used), int)
+        place[order] = np.arange(len(order))
+        rows = self.rows.take(order, columns)
+        return Members.fit(self.variants, rows, place[self.anchors[columns]], self.labels[order], self.n_classes)
+
+    def _folds(self, groups: Array) -> Iterator[tuple[Array, Array]]:
+        known = self.labels >= 0
+        folds = deal_folds(fingerprint(self.rows.observed)[known], self.labels[known], groups[known])
+        for fold in np.unique(folds):
+            used = ~np.isin(groups, groups[known][folds == fold])
+            # An object can't be scored when its whole class is held out, or when the rest give no axis to place it on.
+            held = ~used & known & np.isin(self.labels, self.labels[used])
+            block = self.rows.take(self.anchors[used[self.anchors]], used[self.anchors])
+            if held.any() and all(squares.any() for squares in block.squares.values()):
+                yield used, held
+
+    def held_out(self, groups: Array) -> tuple[Array, Array]:
+        """(member, object, class) scores, and those objects' labels. Each fold is embedded afresh without them."""
+        scores, labels = [np.zeros((len(self.variants), 0, self.n_classes))], self.labels[:0]
+        for used, held in self._folds(groups) if self.n_classes > 1 else ():
+            scores.append(self.members(used).score(self.rows.take(held, used[self.anchors])))
+            labels = np.r_[labels, self.labels[held]]
+            if len(labels) >= MOST_HELD_OUT:
+                break
+        return np.concatenate(scores, 1), labels
+
+
+def fit_weights(scores: Array, labels: Array, log_prior: Array, penalty: float) -> tuple[Array, float]:
+    """The members' exponents in a product of their probabilities, and its mean log loss. The problem is convex.
+
+    The exponents' sum tempers the product, which is what makes overconfident members safe.
+    """
+    truth, flat = np.eye(len(log_prior))[labels], scores.reshape(len(scores), -1)
+    cautious = np.full(len(scores), 0.25 / len(scores))
+
+    def objective(weights: Array, penalty: float) -> tuple[float, Array]:
+        log_p = special.log_softmax((weights @ flat).reshape(truth.shape) + log_prior, axis=1)
+        pull = weights - cautious
+        return penalty * pull @ pull - (truth * log_p).sum(), 2 * penalty * pull + flat @ (
+            np.exp(log_p) - truth
+        ).ravel()
+
+    if not len(labels):
+        return cautious, np.nan
+    options = {"jac": True, "bounds": [(0, None)] * len(scores), "options": {"ftol": 1e-14, "gtol": 1e-8}}
+    weights = optimize.minimize(objective, cautious, (penalty,), method="L-BFGS-B", **options).x
+    return weights, objective(weights, 0)[0] / len(labels)
+
+
+class Ranking(NamedTuple):
+    weights: Array
+    losses: Array  # each member's held-out log loss, alone and tempered; NaN if nothing could be held out
+    stacked_loss: float
+
+    @classmethod
+    def build(cls, training: Training, groups: Array) -> "Ranking":
+        scores, labels = training.held_out(groups)
+        counts = np.bincount(training.labels[training.labels >= 0])
+        log_prior = np.log(counts / counts.sum())
+        weights, loss = fit_weights(scores, labels, log_prior, PENALTY)
+        return cls(weights, np.array([fit_weights(one[None], labels, log_prior, 1.0)[1] for one in scores]), loss)
+
+
+class Stack(NamedTuple):
+    completion: Completion
+    members: Members
+    weights: Array
+
+    @classmethod
+    def build(cls, training: Training, completion: Completion, weights: Array) -> "Stack":
+        return cls(completion, training.members(np.ones(len(training.labels), bool)), weights)
+
+    def score(self, matrix: Matrix) -> Array:
+        """log p(class | object) under equal class priors, up to a constant for each object."""
+        blocks = (self.completion.apply(matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
+        return np.concatenate([np.tensordot(self.weights, self.members.score(rows), 1) for rows in blocks])
