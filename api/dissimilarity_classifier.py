@@ -19,7 +19,7 @@ from latentia.inference.mds import ClassicalScaling
 from latentia.inference.observed import Matrix, mapped, row_sums, values_of
 from latentia.inference.problem import Draw
 from latentia.inference.stacking import Ranking, Stack, Training
-from latentia.inference.variants import choose_leader, open_variants
+from latentia.inference.variants import POWERS, choose_leader, open_variants
 from latentia.labels import encode_groups
 from latentia.matrices import read_new, read_training, typical_distance
 from latentia.models.distances import DistanceError, DistanceModel
@@ -83,14 +83,19 @@ class DissimilarityClassifier(LatentClassifier):
         self.unit_, self._sparse = typical_distance(matrix), sparse.issparse(matrix)
         scaled = mapped(lambda values: values / self.unit_, matrix)
 
+        if dim is not None:
+            error = error.with_defaults(tails="normal", power=1.0)
+        powers = tuple({1.0, *([error.power] if error.power else POWERS)})
+        completion, rows = Completion.fit(scaled, powers, robust=error.tails != "normal")
+        if completion.outlier_share > 0.01:
+            error = error.with_defaults(tails="student")
         variants = open_variants(dim, population, error, len(self.classes_))
-        completion, rows = Completion.fit(scaled, tuple({1.0, *(variant.error.power for variant in variants)}))
         training = Training(variants, rows, completion.anchors, labels, len(self.classes_))
         ranking = Ranking.build(training, groups)
         spectrum = ClassicalScaling.fit(rows.squares[1.0][completion.anchors], 0)
         index = choose_leader(variants, ranking.losses, spectrum)
         self.n_components_, clustered, error = variants[index]
-        self.non_euclidean_ = spectrum.non_euclidean
+        self.non_euclidean_, self.outlier_share_ = spectrum.non_euclidean, completion.outlier_share
         stacked = dim is None and population in (None, Gaussian(), DirichletProcess()) and len(self.classes_) > 1
         self.variants_ = variants_table(variants, ranking, index, stacked)
         self._held_out_loss = ranking.stacked_loss
@@ -99,12 +104,7 @@ class DissimilarityClassifier(LatentClassifier):
         population = population or (DirichletProcess() if clustered else Gaussian())
         squares = rows.squares[error.power]
         start = ClassicalScaling.fit(squares[completion.anchors], self.n_components_).place(squares)
-        model = DistanceModel(
-            error if dim is None else error.with_defaults(tails="normal"),
-            population,
-            len(self.classes_),
-            self.n_components_,
-        )
+        model = DistanceModel(error, population, len(self.classes_), self.n_components_)
         problem = DistanceProblem.build(model, scaled, labels, start)
         if self.inference is None:
             self._engine = _default_engine(matrix, model.dim, stacked)
@@ -182,7 +182,7 @@ class DissimilarityClassifier(LatentClassifier):
         model, table = self._model, self.variants_
         lines = [
             f"typical distance: {self.unit_:.4g}, the unit of the priors below",
-            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}",
+            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}; gross outliers: {self.outlier_share_:.1%}",
             f"sampled: {model.dim} coordinates",
             f"error: {model.error!r}",
             f"population: {model.population!r}",

@@ -6,51 +6,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from latentia.inference.observed import Matrix, row_sums, to_dense
+from latentia.inference.observed import Matrix, one_thread, row_sums, to_dense
+from latentia.inference.rows import RowModel, Screen
 from latentia.models.parts import Array
 
 DENSE_ANCHORS = 1200
 SPARSE_ANCHORS = 128
-PASSES = 10
 
 
 def fingerprint(rows: Array) -> Array:
     """A number for each object that depends on no order, so that sorting by it undoes any shuffle."""
     roots = np.sqrt(np.nan_to_num(rows))
     return roots @ roots.mean(0) / rows.shape[1]
-
-
-class RowModel(NamedTuple):
-    """Takes the rows as Gaussian, and fills a gap with its mean given the rest of its row."""
-
-    mean: Array
-    precision: Array
-
-    @classmethod
-    def estimate(cls, block: Array) -> "RowModel":
-        mean, n = block.mean(0), len(block)
-        # A few pseudo-rows say that near objects have like columns.
-        values, vectors = np.linalg.eigh(np.exp(-2 * block / block.mean()))
-        prior = (5 * (vectors * values.clip(0)) @ vectors.T + 3 * np.eye(n)) / n
-        return cls(mean, np.linalg.inv(np.cov(block.T, bias=True) + (block - mean).var() * prior))
-
-    @classmethod
-    def fit(cls, block: Array) -> tuple["RowModel", Array]:
-        """The model, and the completed square block."""
-        own, missing, mean = np.eye(len(block), dtype=bool), np.isnan(block), np.nanmean(block, 0)
-        full = np.where(missing, (mean + mean[:, None]) / 2, block)
-        for _ in range(PASSES if missing.any() else 0):
-            full = cls.estimate(full).fill(np.where(own, np.nan, block))  # a row's own zero would mislead
-            full = np.where(own, 0, full + full.T) / 2
-        return cls.estimate(full), full
-
-    def fill(self, rows: Array) -> Array:
-        filled, gaps = rows.copy(), np.isnan(rows)
-        for k in np.flatnonzero(gaps.any(1)):
-            gap = gaps[k]
-            pull = self.precision[gap] @ np.nan_to_num(rows[k] - self.mean)
-            filled[k, gap] = (self.mean[gap] - np.linalg.solve(self.precision[np.ix_(gap, gap)], pull)).clip(0)
-        return filled
 
 
 class Rows(NamedTuple):
@@ -70,32 +37,45 @@ class Completion(NamedTuple):
     anchors: Array
     powers: tuple[float, ...]
     models: dict[float, RowModel]
+    screen: Screen | None = None
+    outlier_share: float = 0.0  # of the anchors' observed pairs
     paths: Array = None  # (training object, anchor)
 
     @classmethod
-    def fit(cls, matrix: Matrix, powers: tuple[float, ...]) -> tuple["Completion", Rows]:
-        """The completion, and the training objects' rows."""
+    @one_thread
+    def fit(cls, matrix: Matrix, powers: tuple[float, ...], *, robust: bool) -> tuple["Completion", Rows]:
+        """The completion, and the training objects' rows. If `robust`, a dense matrix's gross outliers are gaps too."""
         if sparse.issparse(matrix):
             anchors, paths = _spread_anchors(matrix)
             observed = to_dense(matrix[:, anchors])
             observed[anchors, np.arange(len(anchors))] = 0
             full = np.where(np.isnan(observed), paths, observed)
-            return cls(anchors, powers, {}, full), Rows(observed, {power: full ** (2 * power) for power in powers})
+            return cls(anchors, powers, {}, paths=full), Rows(
+                observed, {power: full ** (2 * power) for power in powers}
+            )
 
         # The best-observed objects, evenly spread over the rest.
         order = np.argsort(fingerprint(matrix))
         order = order[np.argsort(np.arange(len(order)) * DENSE_ANCHORS % len(order), kind="stable")]
         anchors = np.sort(order[np.argsort(np.isnan(matrix).sum(1)[order], kind="stable")[:DENSE_ANCHORS]])
         observed, models, squares = matrix[:, anchors], {}, {}
+        screen, outlier_share = None, 0.0
+        if robust:
+            screen, block = Screen.fit(observed[anchors])
+            outlier_share = 1 - np.isfinite(block).sum() / np.isfinite(screen.block).sum()
+            rest = np.setdiff1d(np.arange(len(matrix)), anchors)
+            observed[anchors], observed[rest] = block, screen.clean(observed[rest])
         for power in powers:
             rows = observed ** (2 * power)
             models[power], rows[anchors] = RowModel.fit(rows[anchors])
             squares[power] = models[power].fill(rows)
-        return cls(anchors, powers, models), Rows(observed, squares)
+        return cls(anchors, powers, models, screen, outlier_share), Rows(observed, squares)
 
     def apply(self, matrix: Matrix) -> Rows:
         """The rows of new objects, from a matrix of the same kind as the training one."""
         observed = to_dense(matrix[:, self.anchors])
+        if self.screen is not None:
+            observed = self.screen.clean(observed)
         if self.paths is None:
             return Rows(observed, {power: model.fill(observed ** (2 * power)) for power, model in self.models.items()})
         full = observed.copy()

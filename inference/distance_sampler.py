@@ -138,12 +138,13 @@ class DistanceProblem(Problem):
         error, pairs, own = self.model.error, self.pairs, state.population.own
         present = (self.labels != ABSENT)[:, None]
         scale = self.pair_scales(state.noise["error_excess"], state.population.labels)
-        whiten = invert_lower(own.tril)
-        precision = matmul(whiten.mT, whiten)
+        mixture, place = state.population.mixture, (state.population.labels, state.population.clusters)
+        whiten = invert_lower(mixture.tril)
+        whiten, precision = whiten[place], matmul(whiten.mT, whiten)[place]
 
         # Each object's mass is its expected information, worked out from the population and not from the coordinates.
         # It then turns with the configuration, follows the error scale, and needs neither tuning nor a correction.
-        offsets = outer(own.mean - own.mean.mean(0, where=present)) + own.covariance
+        offsets = outer(own.mean - own.mean.mean(0, where=present)) + mixture.covariance[place]
         directions = offsets + offsets.mean(0, where=present[..., None])
         strength = pairs.by_object(jnp.broadcast_to(scale**-2, pairs.distances.shape)) / jnp.trace(directions, 0, 1, 2)
         root = inverse_root(precision + strength[:, None, None] * directions) * present[..., None]

@@ -6,11 +6,15 @@ Zero is a real distance in both, so a CSR array stores its zeros.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse  # noqa: F401  (loads the BLAS that is limited below)
+from threadpoolctl import threadpool_limits
 
 from latentia.models.parts import Array
 
 Matrix = Array
+
+one_thread = threadpool_limits.wrap(limits=1, user_api="blas")
+"""For host code that makes many small BLAS calls: on a busy machine, their threads slow it down thirtyfold."""
 
 
 def values_of(matrix: Matrix) -> Array:

@@ -27,6 +27,7 @@ class Fits(NamedTuple):
     mode: Array  # under the parameters' stated ranges
     root: Array  # of the covariance about the mode
     surrogate: Surrogate
+    log_density: Array  # at the mode
 
 
 def fit_signal(model: SignalModel, noise: dict[str, Array], samples: Samples, label: Array) -> Fits:
@@ -51,7 +52,9 @@ def fit_signal(model: SignalModel, noise: dict[str, Array], samples: Samples, la
     modes, heights = jax.vmap(lambda start: climb(expand, start, prior_precision, max_steps=60))(starts)
     mode = modes[heights.argmax()]
     surrogate = linearise(expand, mode, RIDGE * jnp.eye(len(mode)))
-    return Fits(mode, inverse_root(matmul(surrogate.whiten.T, surrogate.whiten) + prior_precision), surrogate)
+    return Fits(
+        mode, inverse_root(matmul(surrogate.whiten.T, surrogate.whiten) + prior_precision), surrogate, heights.max()
+    )
 
 
 @jax.jit

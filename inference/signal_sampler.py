@@ -37,6 +37,11 @@ class SignalProblem(Problem):
         samples, size = model.samples(signals, labels), padded_size(len(labels))
         noise = estimate_noise(model, samples, labels)
         fits = fit_signals(model, noise, samples, labels)
+        if len(lost := np.flatnonzero(~np.isfinite(fits.log_density))):
+            raise ValueError(
+                f"The model gives no finite likelihood for {len(lost)} of {len(labels)} signals. Check that the forward "
+                "function is finite over its parameters' ranges, and positive if the noise is speckle."
+            )
         dim, seen = model.curve.n_classed, samples.observed.any(1)
         modes, uncertainty = fits.mode[seen, :dim].astype(float), (fits.root[seen, :dim] ** 2).sum(-1)
         # A few signals can't show their spread, so the stated range counts too, and fades fast.

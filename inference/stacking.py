@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from latentia.inference.completion import Completion, Rows, fingerprint
 from latentia.inference.members import Members, Variant
-from latentia.inference.observed import Matrix
+from latentia.inference.observed import Matrix, mapped, one_thread, row_sums
 from latentia.models.parts import Array
 
 FOLDS = 10
@@ -96,6 +96,7 @@ class Ranking(NamedTuple):
     stacked_loss: float
 
     @classmethod
+    @one_thread
     def build(cls, training: Training, groups: Array) -> "Ranking":
         scores, labels = training.held_out(groups)
         counts = np.bincount(training.labels[training.labels >= 0])
@@ -110,10 +111,13 @@ class Stack(NamedTuple):
     weights: Array
 
     @classmethod
+    @one_thread
     def build(cls, training: Training, completion: Completion, weights: Array) -> "Stack":
         return cls(completion, training.members(np.ones(len(training.labels), bool)), weights)
 
+    @one_thread
     def score(self, matrix: Matrix) -> Array:
-        """log p(class | object) under equal class priors, up to a constant for each object."""
+        """log p(class | object) under equal class priors, up to a constant for each object. No distances, no evidence."""
         blocks = (self.completion.apply(matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
-        return np.concatenate([np.tensordot(self.weights, self.members.score(rows), 1) for rows in blocks])
+        scores = np.concatenate([np.tensordot(self.weights, self.members.score(rows), 1) for rows in blocks])
+        return scores * (row_sums(mapped(np.isfinite, matrix)) > 0)[:, None]

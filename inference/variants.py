@@ -25,7 +25,7 @@ def open_variants(
     """Simplest first. With a fixed dimension, only the error's scales are left to choose."""
     free = dim is None
     dims = DIMS if dim is None else (dim,)
-    powers = (error.power,) if error.power else POWERS if free else (1.0,)
+    powers = (error.power,) if error.power else POWERS
     kinds = (False, True) if free and population is None else (isinstance(population, DirichletProcess),)
     scales = ("shared",) if n_classes == 1 else (error.scale,) if error.scale else ("shared", "within_between")
     return [

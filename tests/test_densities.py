@@ -23,6 +23,7 @@ from latentia.models.speckle import Speckle, log_gamma_cdf
 speckle_density = jax.jit(lambda power, looks, limit, value: Speckle(power, looks, limit).log_prob(value))
 gamma_cdf = jax.jit(jax.value_and_grad(log_gamma_cdf, (0, 1)))
 distance_density = jax.jit(lt.DistanceError().log_density)
+student_density = jax.jit(lt.DistanceError(tails="student").log_density)
 
 
 def log_uniform(low, high):
@@ -56,10 +57,12 @@ def test_a_zero_is_a_value_below_the_limit():
 
 
 @given(observed=st.floats(0, 50), true=st.floats(0, 50), scale=log_uniform(1e-3, 10))
-def test_distance_error_is_a_truncated_normal(observed, true, scale):
+def test_distance_error_is_a_truncated_normal_or_student(observed, true, scale):
     observed, true = np.float32(observed).item(), np.float32(true).item()
     expected = stats.truncnorm.logpdf(observed, -true / scale, np.inf, true, scale)
     assert distance_density(observed, true, scale) == pytest.approx(expected, rel=1e-5, abs=1e-5)
+    expected = stats.t.logpdf(observed, 4, true, scale) - stats.t.logsf(0, 4, true, scale)
+    assert student_density(observed, true, scale) == pytest.approx(expected, rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("dim", [1, 4, 9])

@@ -1,0 +1,104 @@
+"""Reading matrices, and the sums over their pairs."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import pdist, squareform
+
+import latentia as lt
+from latentia.inference.observed import to_dense, to_sparse
+from latentia.inference.pairs import Pairs, log_likelihood_gradient
+from latentia.matrices import read_training
+
+GOOD = squareform(pdist(np.random.default_rng(0).normal(size=(6, 2))))
+
+
+def read(matrix):
+    return read_training(lt.DissimilarityClassifier(), matrix)
+
+
+def changed(places, value):
+    matrix = GOOD.copy()
+    matrix[places] = value
+    return matrix
+
+
+@given(seed=st.integers(0, 1000), n=st.integers(3, 40), share=st.floats(0, 1))
+def test_every_spelling_of_a_matrix_reads_the_same(seed, n, share):
+    rng = np.random.default_rng(seed)
+    condensed = np.where(rng.random(n * (n - 1) // 2) < share, rng.integers(3, size=n * (n - 1) // 2), np.nan)
+    condensed[: n - 1] = 1.0  # the first object joins them all
+    matrix = squareform(condensed, checks=False)
+    upper = np.where(np.tri(n, dtype=bool), np.nan, matrix)
+    expected = read(matrix)
+    np.testing.assert_array_equal(squareform(to_dense(expected), checks=False), condensed)
+    for spelling in (
+        condensed,
+        upper,
+        upper.T,
+        to_sparse(upper),
+        to_sparse(matrix).tocoo(),
+        np.ma.masked_invalid(matrix),
+    ):
+        found = read(spelling)
+        assert sparse.issparse(found) == sparse.issparse(expected)
+        np.testing.assert_array_equal(to_dense(found), to_dense(expected))
+
+
+@pytest.mark.parametrize("container", [np.asarray, to_sparse])
+def test_asymmetry_is_averaged_and_reported_beyond_rounding(container):
+    read(container(changed((1, 4), GOOD[1, 4] + 1e-6)))
+    with pytest.warns(UserWarning, match="Rows 1 and 4 disagree most, by 2"):
+        found = read(container(changed((1, 4), GOOD[1, 4] + 2)))
+    assert found[4, 1] == found[1, 4] == pytest.approx(GOOD[1, 4] + 1)
+
+
+APART = np.where(np.equal.outer(np.arange(6) < 4, np.arange(6) < 4), GOOD, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (changed((2, 3), -0.5), "Negative.* -0.5 at row 2, column 3"),
+        (to_sparse(changed((2, 3), -0.5)), "Negative.* -0.5 at row 2, column 3"),
+        (changed((5, 1), np.inf), "infinity.* row 5, column 1"),
+        (GOOD[:4], r"square.*\(4, 6\)"),
+        (np.exp(-GOOD), "similarity matrix"),
+        (np.corrcoef(GOOD), "similarity matrix"),
+        (APART, r"2 unconnected pieces.*\[4, 5\]"),
+        (to_sparse(APART), "2 unconnected pieces"),
+        (np.tril(GOOD), "One triangle"),
+        (0 * GOOD, "No distance is above zero"),
+        (np.ones(7), "condensed"),
+    ],
+)
+def test_bad_matrices_are_named(matrix, message):
+    with pytest.raises(ValueError, match=message):
+        read(matrix)
+
+
+def test_sparse_pairs_give_the_sums_of_dense_ones():
+    rng, n, size = np.random.default_rng(0), 40, 48
+    matrix = squareform(np.where(rng.random(780) < 0.4, rng.integers(4, size=780), np.nan), checks=False)
+    np.fill_diagonal(matrix, np.nan)
+    points = rng.normal(size=(size, 3)).astype("f4")
+
+    @jax.jit
+    def sums(pairs, points):
+        scale = lt.DistanceError("per_class").of_pairs(1 + points[:3, 0] ** 2, *pairs.ends(jax.numpy.arange(size) % 2))
+        row = pairs.sum_row(5, lambda observed, others: jax.numpy.nansum(observed * points[others, 0]))
+        return (
+            log_likelihood_gradient(lt.DistanceError(), pairs, points, scale),
+            pairs.by_object(pairs.lengths(points)),
+            row,
+        )
+
+    dense, listed = Pairs.build(matrix, size), Pairs.build(to_sparse(matrix), size)
+    for expected, found in zip(
+        (*sums(dense, points), *dense.listed(size)), (*sums(listed, points), *listed.listed(size)), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert len(listed.listed(size)[0]) == (~np.isnan(matrix[:n, :n])).sum() // 2
