@@ -30,6 +30,7 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     inference: Engine | None
     class_prior: Any
     random_state: Any
+    transduction_: Array
     idata_: xr.DataTree
     program_: Callable[[], None]
 
@@ -60,7 +61,8 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _forget(self) -> None:
         """The model counts as unfitted until `_end_fit`, so that a failed refit can't mix two fits."""
-        vars(self).pop("transduction_", None)
+        if self.__sklearn_is_fitted__():
+            del self.transduction_
 
     def _begin_fit(self, y: Any, n_objects: int) -> Array:
         """Class indices."""

@@ -23,9 +23,10 @@ def _score(name: str, probabilities: Array, labels: Array) -> str:
 
 
 def _scatter(axes: Axes, points: Array, labels: Array, predicted: Array) -> None:
+    (x, y), wrong = points.T, predicted != labels
     for label in np.unique(labels):
-        axes.scatter(*points[labels == label].T, s=12, alpha=0.7, label=label)
-    axes.scatter(*points[predicted != labels].T, s=45, facecolors="none", edgecolors="black", label="misclassified")
+        axes.scatter(x[labels == label], y[labels == label], s=12, alpha=0.7, label=label)
+    axes.scatter(x[wrong], y[wrong], s=45, facecolors="none", edgecolors="black", label="misclassified")
     axes.legend()
 
 

@@ -182,7 +182,8 @@ class DissimilarityClassifier(LatentClassifier):
         model, table = self._model, self.variants_
         lines = [
             f"typical distance: {self.unit_:.4g}, the unit of the priors below",
-            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}; gross outliers: {self.outlier_share_:.1%}",
+            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}",
+            f"pairs screened out as gross outliers: {self.outlier_share_:.1%}",
             f"sampled: {model.dim} coordinates",
             f"error: {model.error!r}",
             f"population: {model.population!r}",
@@ -199,7 +200,7 @@ class DissimilarityClassifier(LatentClassifier):
             return [*lines, "probabilities: from the sampled model"]
         return [
             *lines,
-            f"probabilities: from the weighted stack, with log loss {self._held_out_loss:.3f} on the folds that set its weights",
+            f"probabilities: from the stack, with log loss {self._held_out_loss:.3f} on the folds that weighted it",
         ]
 
     def _convergence_note(self) -> str:

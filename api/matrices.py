@@ -31,7 +31,7 @@ def _read(estimator: BaseEstimator, X: Any, **options: Any) -> Matrix:
     if sparse.issparse(X):
         # Converting would add up repeated entries, and a pair listed twice is no further apart for it.
         listed = sparse.coo_array(X)
-        X = _averaged(*listed.coords, listed.data.astype(float), X.shape) if listed.ndim == 2 else X
+        X = _averaged(listed.row, listed.col, listed.data.astype(float), X.shape) if listed.ndim == 2 else X
     return read_array(estimator, X, accept_sparse="csr", **options)
 
 
@@ -59,8 +59,8 @@ def read_training(estimator: BaseEstimator, X: Any) -> Matrix:
     n, own = matrix.shape[0], np.nan_to_num(matrix.diagonal())
     if matrix.shape[1] == n and own.any() and np.median(own) >= np.nanmedian(values_of(matrix)):
         raise ValueError(
-            f"This looks like a similarity matrix: its diagonal is about {np.median(own):g}, but an object's distance to "
-            "itself is 0. Convert it first, for example by sqrt(s[i, i] + s[j, j] - 2 s[i, j])."
+            f"This looks like a similarity matrix: its diagonal is about {np.median(own):g}, but an object's "
+            "distance to itself is 0. Convert it first, for example by sqrt(s[i, i] + s[j, j] - 2 s[i, j])."
         )
     _refuse_negatives(matrix)
     if matrix.shape[1] != n:

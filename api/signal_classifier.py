@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import numpyro
 import pandas as pd
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from latentia.classifier import LatentClassifier
@@ -68,6 +69,11 @@ class SignalClassifier(LatentClassifier):
         self.inference = inference
         self.class_prior = class_prior
         self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []  # `transform` gives a DataFrame
+        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from (signal, sample) values, NaN where missing. A label of None or NaN marks an unlabelled signal."""

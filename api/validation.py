@@ -26,7 +26,7 @@ def refuse(matrix: Matrix, is_bad: Callable[[Array], Array], problem: str) -> No
 def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Array:
     """A float64 matrix in which NaN stands for a missing value."""
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options)
     refuse(values, np.isinf, "X contains infinity (a missing value is NaN)")
     return values

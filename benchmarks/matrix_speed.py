@@ -51,7 +51,8 @@ if __name__ == "__main__":
             fitted = time.perf_counter()
             error = 100 * (1 - model.score(test, labels))
             print(
-                f"{n} objects, {run}: fit {fitted - began:.1f} s, {NEW} predictions {time.perf_counter() - fitted:.2f} s,"
+                f"{n} objects, {run}: fit {fitted - began:.1f} s,"
+                f" {NEW} predictions {time.perf_counter() - fitted:.2f} s,"
                 f" error {error:.1f}%, {model.n_components_} coordinates sampled,"
                 f" peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB",
                 flush=True,

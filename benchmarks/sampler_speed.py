@@ -49,7 +49,8 @@ def compare(name, *draws):
     z = (first.mean((1, 2)) - second.mean((1, 2))) / np.hypot(array_stats.mcse(first), array_stats.mcse(second))
     ratio = np.median(first.std((1, 2)) / second.std((1, 2)))
     print(
-        f"{name}: means differ by {np.sqrt((z**2).mean()):.2f} standard errors (rms), at most {np.abs(z).max():.2f}; sd ratio {ratio:.3f}"
+        f"{name}: means differ by {np.sqrt((z**2).mean()):.2f} standard errors (rms),"
+        f" at most {np.abs(z).max():.2f}; sd ratio {ratio:.3f}"
     )
 
 

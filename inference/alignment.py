@@ -15,7 +15,7 @@ def _align(draws: Draw, reference: Array) -> Draw:
     rotation, mixture = left @ right, draws.mixture
     if mixture is not None:
         turned = mixture.tril.mT @ rotation[:, None, None]
-        upper = np.linalg.qr(turned, mode="r")
+        upper: Array = np.linalg.qr(turned, mode="r")
         tril = upper.mT * np.sign(np.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
         mixture = Mixture(mixture.log_weights, (mixture.mean - centre[:, None]) @ rotation[:, None], tril)
     return draws._replace(coordinates=centred @ rotation, mixture=mixture)

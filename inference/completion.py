@@ -49,12 +49,12 @@ class Completion(NamedTuple):
             anchors, paths = _spread_anchors(matrix)
             observed = to_dense(matrix[:, anchors])
             observed[anchors, np.arange(len(anchors))] = 0
-            full = np.where(np.isnan(observed), paths, observed)
+            full: Array = np.where(np.isnan(observed), paths, observed)
             return cls(anchors, powers, {}, paths=full), Rows(
                 observed, {power: full ** (2 * power) for power in powers}
             )
 
-        # The best-observed objects, evenly spread over the rest.
+        # The best-observed objects; among equals, an even spread.
         order = np.argsort(fingerprint(matrix))
         order = order[np.argsort(np.arange(len(order)) * DENSE_ANCHORS % len(order), kind="stable")]
         anchors = np.sort(order[np.argsort(np.isnan(matrix).sum(1)[order], kind="stable")[:DENSE_ANCHORS]])

@@ -51,7 +51,7 @@ class Classes(NamedTuple):
         return cls(whiten, members, (np.concatenate(nearest).mean() / dim if nearest else 1.0) + 1e-6)
 
     def gaussian(self, points: Array) -> Array:
-        """The Student-t predictive of a normal-inverse-Wishart in which the pooled covariance counts as dim + 2 objects."""
+        """The normal-inverse-Wishart predictive, with the pooled covariance counting as dim + 2 objects."""
         points, dim = points @ self.whiten, len(self.whiten)
         scores = np.full((len(points), len(self.members)), -np.inf)
         for c, own in enumerate(self.members):

@@ -37,8 +37,10 @@ class Pairs(Part):
             distances, others = in_chunks(matrix, CHUNK, n_chunks)
             rows = padded_size(len(others))
             owners, starts = np.repeat(np.arange(len(n_chunks)), n_chunks), np.r_[0, np.cumsum(n_chunks)]
-            indices = pad_rows((owners, others), rows)
-            return SparsePairs(pad_rows(distances.astype(dtype), rows, np.nan), *indices, pad_rows(starts, size + 1))
+            owners, others = pad_rows((owners, others), rows)
+            return SparsePairs(
+                pad_rows(distances.astype(dtype), rows, np.nan), owners, others, pad_rows(starts, size + 1)
+            )
         padded = np.full((size, size), np.nan, dtype)
         padded[: len(matrix), : len(matrix)] = matrix
         np.fill_diagonal(padded, np.nan)

@@ -39,8 +39,8 @@ class SignalProblem(Problem):
         fits = fit_signals(model, noise, samples, labels)
         if len(lost := np.flatnonzero(~np.isfinite(fits.log_density))):
             raise ValueError(
-                f"The model gives no finite likelihood for {len(lost)} of {len(labels)} signals. Check that the forward "
-                "function is finite over its parameters' ranges, and positive if the noise is speckle."
+                f"The model gives no finite likelihood for {len(lost)} of {len(labels)} signals. Check that the "
+                "forward function is finite over its parameters' ranges, and positive if the noise is speckle."
             )
         dim, seen = model.curve.n_classed, samples.observed.any(1)
         modes, uncertainty = fits.mode[seen, :dim].astype(float), (fits.root[seen, :dim] ** 2).sum(-1)

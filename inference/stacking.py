@@ -117,7 +117,7 @@ class Stack(NamedTuple):
 
     @one_thread
     def score(self, matrix: Matrix) -> Array:
-        """log p(class | object) under equal class priors, up to a constant for each object. No distances, no evidence."""
+        """log p(class | object) under equal class priors, up to a constant; zero for an object without distances."""
         blocks = (self.completion.apply(matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
         scores = np.concatenate([np.tensordot(self.weights, self.members.score(rows), 1) for rows in blocks])
         return scores * (row_sums(mapped(np.isfinite, matrix)) > 0)[:, None]

@@ -1,8 +1,8 @@
 """Linear algebra on large batches of small matrices.
 
 Nothing here calls LAPACK. On a CPU, jaxlib spreads a batched call over XLA's own thread pool and waits for it, so two
-such calls at once can take every thread and hang for good. Up to `UNROLLED` rows the algorithms are written out entry by
-entry, so that XLA fuses them; beyond that they loop over rows, which compiles faster.
+such calls at once can take every thread and hang for good. Up to `UNROLLED` rows the algorithms are written out entry
+by entry, so that XLA fuses them; beyond that they loop over rows, which compiles faster.
 """
 
 from collections.abc import Callable

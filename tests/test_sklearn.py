@@ -20,21 +20,11 @@ QUICK = {"population": lt.Gaussian(), "inference": lt.PlugIn(draws=20)}
 SIGNALS = lt.SignalClassifier(lt.Forward(line, {"level": dist.Normal(0, 3), "slope": dist.Normal(0, 3)}), **QUICK)
 DISTANCES = lt.DissimilarityClassifier(2, error=lt.DistanceError("shared"), **QUICK)
 
-EXCEPTIONS = {
-    "signals": {},
-    "distances": {},
-}
-
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("name", "model"), [("signals", SIGNALS), ("distances", DISTANCES)], ids=["signals", "distances"]
-)
-def test_estimator_checks(name, model):
-    results = check_estimator(model, expected_failed_checks=EXCEPTIONS[name], on_fail=None)
-    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
-    assert not failed, "\n".join(f"{check}: {error!r:.300} {error.__cause__!r:.200}" for check, error in failed.items())
-    assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(EXCEPTIONS[name])
+@pytest.mark.parametrize("model", [SIGNALS, DISTANCES], ids=["signals", "distances"])
+def test_estimator_checks(model):
+    check_estimator(model)
 
 
 def test_signals_in_a_pipeline_and_a_grid_search():

@@ -96,3 +96,14 @@ def test_gross_outliers_are_screened_out_and_a_metric_is_left_alone():
     _, stack = fit(dirty[:60, :60], labels[:60])
     assert 0.03 < stack.completion.outlier_share < 0.07
     assert np.mean(stack.score(dirty[60:, :60]).argmax(1) == labels[60:]) > 0.93
+
+
+@given(seed=st.integers(0, 10_000), n=st.integers(2, 9))
+def test_tiny_matrices_with_duplicates_and_gaps_give_finite_scores(seed, n):
+    rng = np.random.default_rng(seed)
+    points = np.r_[0.0, 1.0, rng.integers(3, size=n - 2)][:, None]
+    gaps = np.triu(rng.random((n, n)) < 0.2, 2)
+    labels = np.r_[0, 1, rng.integers(-1, 2, size=n - 2)]
+    ranking, stack = fit(np.where(gaps | gaps.T, np.nan, cdist(points, points)), labels)
+    assert np.isfinite(ranking.weights).all()
+    assert np.isfinite(stack.score(cdist([[0.5], [7.0]], points))).all()
