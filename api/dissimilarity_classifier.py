@@ -1,5 +1,6 @@
 """The classifier for dissimilarities."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,22 +11,18 @@ from sklearn.utils.validation import check_is_fitted
 from latentia.classifier import LatentClassifier
 from latentia.ids import align_columns, align_square, align_values
 from latentia.inference.alignment import align
-from latentia.inference.completion import Completion
 from latentia.inference.distance_prediction import DistancePredictor
-from latentia.inference.distance_sampler import DistanceProblem
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
-from latentia.inference.mds import ClassicalScaling
-from latentia.inference.observed import Matrix, mapped, row_sums, values_of
+from latentia.inference.observed import Matrix, mapped, row_sums, rows_of, values_of
 from latentia.inference.problem import Draw
-from latentia.inference.stacking import Ranking, Stack, Training
-from latentia.inference.variants import POWERS, choose_leader, open_variants
+from latentia.inference.variants import Selection
 from latentia.labels import encode_groups
 from latentia.matrices import read_new, read_training, typical_distance
-from latentia.models.distances import DistanceError, DistanceModel
+from latentia.models.distances import DistanceError
 from latentia.models.parts import Array, require_count
-from latentia.models.populations import DirichletProcess, Gaussian, Population
-from latentia.report import Variable, inference_data, population_variables, variants_table
+from latentia.models.populations import Gaussian, Population
+from latentia.report import Variable, describe_choice, inference_data, population_variables, variants_table
 from latentia.validation import choose_part
 
 
@@ -35,7 +32,8 @@ class DissimilarityClassifier(LatentClassifier):
     Parameters
     ----------
     n_components : the number of hidden coordinates. With "auto", probabilities come from a stack of variants weighted
-        by held-out prediction, and the leading variant is sampled. With a number, they come from the sampled model.
+        by held-out prediction, and the leading variant is sampled. With a number up to 8, they come from
+        the sampled model; with a larger one, from the stack of the variants that have that dimension.
     error : a `DistanceError`. What it leaves out is chosen from the data.
     population : how each class's coordinates are spread. Left out: `Gaussian()`, and with "auto" also
         `DirichletProcess()`. A prior given by hand is honoured by sampling alone, so it turns the stack off.
@@ -83,53 +81,24 @@ class DissimilarityClassifier(LatentClassifier):
         self.unit_, self._sparse = typical_distance(matrix), sparse.issparse(matrix)
         scaled = mapped(lambda values: values / self.unit_, matrix)
 
-        if dim is not None:
-            error = error.with_defaults(tails="normal", power=1.0)
-        powers = tuple({1.0, *([error.power] if error.power else POWERS)})
-        completion, rows = Completion.fit(scaled, powers, robust=error.tails != "normal")
-        if completion.outlier_share > 0.01:
-            error = error.with_defaults(tails="student")
-        variants = open_variants(dim, population, error, len(self.classes_))
-        training = Training(variants, rows, completion.anchors, labels, len(self.classes_))
-        ranking = Ranking.build(training, groups)
-        spectrum = ClassicalScaling.fit(rows.squares[1.0][completion.anchors], 0)
-        index = choose_leader(variants, ranking.losses, spectrum)
-        self.n_components_, clustered, error = variants[index]
-        self.non_euclidean_, self.outlier_share_ = spectrum.non_euclidean, completion.outlier_share
-        stacked = dim is None and population in (None, Gaussian(), DirichletProcess()) and len(self.classes_) > 1
-        self.variants_ = variants_table(variants, ranking, index, stacked)
-        self._held_out_loss = ranking.stacked_loss
-        self._grouped = len(np.unique(groups)) < len(groups)
+        selection = Selection.build(scaled, labels, groups, dim, population, error)
+        self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
+        self.non_euclidean_, self.outlier_share_ = selection.non_euclidean, selection.completion.outlier_share
+        self._choice = describe_choice(selection, grouped=len(np.unique(groups)) < len(groups))
 
-        population = population or (DirichletProcess() if clustered else Gaussian())
-        squares = rows.squares[error.power]
-        start = ClassicalScaling.fit(squares[completion.anchors], self.n_components_).place(squares)
-        model = DistanceModel(error, population, len(self.classes_), self.n_components_)
-        problem = DistanceProblem.build(model, scaled, labels, start)
+        problem = selection.problem(scaled)
         if self.inference is None:
-            self._engine = _default_engine(matrix, model.dim, stacked)
-        sampled, posterior = self._engine.run(problem, self._seed, population)
+            self._engine = _default_engine(matrix, self.n_components_, selection.stacked)
+        sampled, posterior = self._engine.run(problem, self._seed, selection.population)
         posterior = align(posterior, problem.coordinates[: len(labels)])
         self._model, self.program_ = sampled.model, sampled.program
         self._predictor = DistancePredictor.build(sampled.model.error, posterior)
         self.idata_ = inference_data(self._variables(posterior.draws))
 
         # Labels that meet in their pairs' scales are best inferred jointly, and then tell the stack of those scales.
-        drawn, self._stack = posterior.draws.labels, None
-        if stacked:
-            drawn = drawn if problem.labels_couple else labels[None, None]
-            self._stack = Stack.build(
-                training._replace(labels=stats.mode(drawn, axis=(0, 1)).mode), completion, ranking.weights
-            )
-
-        def others(rows: Array) -> Matrix:
-            return (
-                matrix[rows]
-                if self._sparse
-                else np.where(rows[:, None] == np.arange(len(labels)), np.nan, matrix[rows])
-            )
-
-        return self._end_fit(labels, drawn, [("", sampled, posterior)], others)
+        drawn = labels[None, None] if selection.stacked and not problem.labels_couple else posterior.draws.labels
+        self._stack = selection.stack(stats.mode(drawn, axis=(0, 1)).mode) if selection.stacked else None
+        return self._end_fit(labels, drawn, [("", sampled, posterior)], partial(rows_of, matrix))
 
     def _declared(self) -> tuple[int | None, Population | None, DistanceError]:
         if not (isinstance(self.n_components, str) and self.n_components == "auto"):
@@ -179,28 +148,12 @@ class DissimilarityClassifier(LatentClassifier):
         return np.array([f"component{k}" for k in range(self.n_components_)], dtype=object)
 
     def _describe(self) -> list[str]:
-        model, table = self._model, self.variants_
-        lines = [
-            f"typical distance: {self.unit_:.4g}, the unit of the priors below",
-            f"non-Euclidean share of the spectrum: {self.non_euclidean_:.1%}",
-            f"pairs screened out as gross outliers: {self.outlier_share_:.1%}",
-            f"sampled: {model.dim} coordinates",
-            f"error: {model.error!r}",
-            f"population: {model.population!r}",
-        ]
-        if len(table) > 1:
-            if table["log_loss"].isna().all():
-                lines.append("no label could be held out, so the spectrum chose the dimension")
-            else:
-                unit = "groups" if self._grouped else "objects"
-                lines.append(f"chosen by the log loss of held-out {unit}, with near ties going to the simpler variant:")
-                shown = table[table["sampled"] | (table.index < 8)]
-                lines.append(shown.to_string(index=False, float_format="{:.3f}".format))
-        if self._stack is None:
-            return [*lines, "probabilities: from the sampled model"]
         return [
-            *lines,
-            f"probabilities: from the stack, with log loss {self._held_out_loss:.3f} on the folds that weighted it",
+            f"typical distance: {self.unit_:.4g}, the unit of the priors below",
+            *self._choice,
+            f"sampled: {self.n_components_} coordinates",
+            f"error: {self._model.error!r}",
+            f"population: {self._model.population!r}",
         ]
 
     def _convergence_note(self) -> str:

@@ -8,9 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from latentia.inference.diagnostics import Diagnostic, spread_out
-from latentia.inference.members import Variant
 from latentia.inference.problem import Draw
-from latentia.inference.stacking import Ranking
+from latentia.inference.variants import MOST_SAMPLED, Selection
 from latentia.models.parts import Array
 
 
@@ -47,16 +46,34 @@ def diagnostics_table(found: list[Diagnostic]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
-def variants_table(variants: list[Variant], ranking: Ranking, leader: int, stacked: bool) -> pd.DataFrame:
+def variants_table(selection: Selection) -> pd.DataFrame:
     """Best first. `log_loss` is each variant's own, on held-out training objects."""
-    rows = [
-        (dim, "DirichletProcess" if clustered else "Gaussian", error.scale, error.power)
-        for dim, clustered, error in variants
-    ]
+    variants, ranking = selection.training.variants, selection.ranking
+    rows = [(v.dim, "DirichletProcess" if v.clustered else "Gaussian", v.error.scale, v.error.power) for v in variants]
+    sampled = np.array([variant == selection.leader for variant in variants])
+    weights = ranking.weights if selection.stacked else 1.0 * sampled
     table = pd.DataFrame(rows, columns=["n_components", "population", "scale", "power"])
-    sampled = table.index == leader
-    table = table.assign(log_loss=ranking.losses, weight=ranking.weights if stacked else 1.0 * sampled, sampled=sampled)
+    table = table.assign(log_loss=ranking.losses, weight=weights, sampled=sampled)
     return table.sort_values("log_loss", kind="stable", ignore_index=True)
+
+
+def describe_choice(selection: Selection, grouped: bool) -> list[str]:
+    table, loss = variants_table(selection), selection.ranking.stacked_loss
+    lines = [
+        f"non-Euclidean share of the spectrum: {selection.non_euclidean:.1%}",
+        f"pairs screened out as gross outliers: {selection.completion.outlier_share:.1%}",
+        f"probabilities: from {'the weighted stack of variants' if selection.stacked else 'the sampled model'}",
+    ]
+    if len(table) == 1:
+        return lines
+    if np.isnan(loss):
+        return [*lines, "no label could be held out, so the simplest variant that spans the spectrum is sampled"]
+    return [
+        *lines,
+        f"variants by the log loss of held-out {'groups' if grouped else 'objects'}; sampled is the best with at most"
+        f" {MOST_SAMPLED} coordinates, or a simpler one that does about as well:",
+        table[table["sampled"] | (table.index < 8)].to_string(index=False, float_format="{:.3f}".format),
+    ]
 
 
 @dataclass(frozen=True, repr=False)

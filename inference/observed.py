@@ -43,6 +43,13 @@ def to_sparse(matrix: Matrix) -> Matrix:
     return sparse.csr_array((matrix[seen], seen), matrix.shape)
 
 
+def rows_of(matrix: Matrix, rows: Array) -> Matrix:
+    """Training objects' rows as new objects would have them: without their distances to themselves."""
+    if sparse.issparse(matrix):
+        return matrix[rows]
+    return np.where(rows[:, None] == np.arange(len(matrix)), np.nan, matrix[rows])
+
+
 def row_sums(matrix: Matrix) -> Array:
     return matrix.sum(1) if sparse.issparse(matrix) else np.nansum(matrix, 1)
 

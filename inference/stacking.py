@@ -93,7 +93,7 @@ def fit_weights(scores: Array, labels: Array, log_prior: Array, penalty: float) 
 class Ranking(NamedTuple):
     weights: Array
     losses: Array  # each member's held-out log loss, alone and tempered; NaN if nothing could be held out
-    stacked_loss: float
+    stacked_loss: float  # on the very objects that set the weights, so a little hopeful
 
     @classmethod
     @one_thread

@@ -162,3 +162,10 @@ def test_frames_and_series_align_by_id(model):
         fitted.predict(test.drop(columns="007"))
     with pytest.raises(ValueError, match="none of the matrix's ids"):
         fitted.fit(frame, labels.add_prefix("x"))
+
+
+def test_thirty_fixed_dimensions_with_six_objects_a_class():
+    (points, known), (new, labels) = clouds(6, 30, seed=0, gap=6), clouds(30, 30, seed=1, gap=6)
+    model = lt.DissimilarityClassifier(30, inference=lt.Gibbs(chains=1, warmup=20, draws=20)).fit(pdist(points), known)
+    assert model.score(cdist(new, points), labels) > 0.9
+    assert np.isfinite(model.idata_["posterior"]["coordinates"].sel(component=29)).all()
