@@ -10,9 +10,11 @@ import xarray as xr
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from latentia.ids import align_values, row_ids
 from latentia.inference.diagnostics import MAX_RHAT, MIN_ESS, Diagnostic, diagnose
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
@@ -127,6 +129,14 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The most probable class."""
         best = self.predict_log_proba(X).argmax(1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of labelled objects that are classified correctly. Labels are matched as in `fit`."""
+        predicted = self.predict(X)
+        classes, labels = encode_labels(align_values(y, row_ids(X), "y"), len(predicted))
+        known = labels != UNLABELLED
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(accuracy_score(classes[labels[known]], predicted[known], sample_weight=weights))
 
     def _coordinates(self, X: Any) -> tuple[Array, Array]:
         """Means and deviations, over the classes that have each coordinate; the others hold NaN for it."""

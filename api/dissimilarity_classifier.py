@@ -18,7 +18,7 @@ from latentia.inference.observed import Matrix, mapped, row_sums, rows_of, value
 from latentia.inference.problem import Draw
 from latentia.inference.variants import Selection
 from latentia.labels import encode_groups
-from latentia.matrices import read_new, read_training, typical_distance
+from latentia.matrices import expand_condensed, read_new, read_training, refuse_similarities, typical_distance
 from latentia.models.distances import DistanceError
 from latentia.models.parts import Array, require_count
 from latentia.models.populations import Gaussian, Population
@@ -74,7 +74,7 @@ class DissimilarityClassifier(LatentClassifier):
         """
         self._forget()
         X, self.ids_ = align_square(X)
-        matrix = read_training(self, X)
+        matrix = read_training(self, X, self.ids_)
         labels = self._begin_fit(align_values(y, self.ids_, "y"), matrix.shape[0])
         groups = encode_groups(align_values(groups, self.ids_, "groups"), len(labels))
         dim, population, error = self._declared()
@@ -82,8 +82,9 @@ class DissimilarityClassifier(LatentClassifier):
         scaled = mapped(lambda values: values / self.unit_, matrix)
 
         selection = Selection.build(scaled, labels, groups, dim, population, error)
+        refuse_similarities(selection.spectrum.eigenvalues)
         self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
-        self.non_euclidean_, self.outlier_share_ = selection.non_euclidean, selection.completion.outlier_share
+        self.non_euclidean_, self.outlier_share_ = selection.spectrum.non_euclidean, selection.completion.outlier_share
         self._choice = describe_choice(selection, grouped=len(np.unique(groups)) < len(groups))
 
         problem = selection.problem(scaled)
@@ -123,7 +124,7 @@ class DissimilarityClassifier(LatentClassifier):
         } | population_variables(draws, self.classes_)
 
     def _read_new(self, X: Any) -> Matrix:
-        return read_new(self, align_columns(X, self.ids_), as_sparse=self._sparse)
+        return read_new(self, align_columns(X, self.ids_), self.ids_, as_sparse=self._sparse)
 
     def _predict(self, data: Matrix) -> Prediction:
         scaled, error = mapped(lambda values: values / self.unit_, data), self._model.error
@@ -141,6 +142,10 @@ class DissimilarityClassifier(LatentClassifier):
         """Each object's posterior mean coordinates, in the frame of `idata_`, and on request their deviations."""
         mean, deviation = self._coordinates(X)
         return (mean, deviation) if return_std else mean
+
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Array:
+        """Fit, then transform the training objects as if they were new."""
+        return super().fit_transform(expand_condensed(X), y, **options)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the coordinates."""

@@ -39,14 +39,17 @@ def align_columns(X: Any, ids: pd.Index | None) -> Any:
     return X.astype(float).to_numpy()
 
 
+def row_ids(X: Any) -> pd.Index | None:
+    """A DataFrame's index, if it can serve as ids."""
+    return X.index if isinstance(X, pd.DataFrame) and X.index.is_unique else None
+
+
 def align_square(X: Any) -> tuple[Any, pd.Index | None]:
-    """The values, and the objects' ids if there are any."""
+    """The values, and a DataFrame's ids: those of its rows, or of its columns if only they have any."""
     ids = None
     if isinstance(X, pd.DataFrame) and X.shape[0] == X.shape[1]:
-        if not _is_positional(X.index):
-            ids = X.index
-        elif not _is_positional(X.columns):
-            ids = X.columns
+        only_columns = _is_positional(X.index) and (_places(X.columns, X.index, "the matrix's columns") < 0).any()
+        ids = X.columns if only_columns else X.index
     return align_columns(X, ids), ids
 
 
@@ -56,16 +59,25 @@ def align_values(values: Any, ids: pd.Index | None, what: str) -> Any:
         values = values.iloc[:, 0]
     if isinstance(values, Mapping):
         if ids is None:
-            raise ValueError(f"{what} is a mapping, but the matrix has no ids to match it to. Pass a DataFrame.")
+            raise ValueError(f"{what} is a mapping, but X has no ids to match it to. Pass a DataFrame.")
         values = pd.Series(values)
     if ids is None or not isinstance(values, pd.Series):
         return values
-    places = _places(values.index, ids, what)
-    if (places < 0).any() and _is_positional(values.index) and len(values) == len(ids):
+    if values.index.equals(ids) or (_is_positional(ids) and values.index.has_duplicates):
         return values
+    places = _places(values.index, ids, what)
+    if _is_positional(values.index) or _is_positional(ids):
+        # Row numbers are weak evidence of identity: they count as ids only if both sides hold the same ones.
+        if len(values) != len(ids):
+            raise ValueError(
+                f"There are {len(ids)} objects but {len(values)} entries in {what}, and row numbers can't match "
+                "them up. Index both by the objects' ids, or pass one entry for each row."
+            )
+        if (places < 0).any():
+            return values
     if (places < 0).all():
         raise ValueError(
-            f"{what} has none of the matrix's ids: it has {_some(values.index)}, and the matrix {_some(ids)}."
+            f"{what} has none of the objects' ids: it has {_some(values.index)}, and they are {_some(ids)}."
         )
     if (places < 0).any():
         warnings.warn(f"{what} has no entry for {_some(ids[places < 0])}, which count as unknown.", stacklevel=3)

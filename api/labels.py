@@ -16,6 +16,13 @@ def encode_labels(y: Any, n_objects: int) -> tuple[Array, Array]:
     """The sorted classes, and each object's index in them. Without any labels, all objects form the one class 0."""
     if y is None:
         return np.array([0]), np.zeros(n_objects, int)
+    if isinstance(y, np.ma.MaskedArray):
+        y = y.tolist()
+    if isinstance(y, np.ndarray) and y.dtype.kind == "U" and np.isin(y, ["None", "nan"]).any():
+        raise ValueError(
+            'The labels hold the text "None" or "nan", which is what NumPy makes of a missing label among strings. '
+            "Use dtype=object, with None for an unlabelled object, or with that text if it really is a class."
+        )
     # As objects, since NumPy would spell a NaN among strings as "nan".
     labels = column_or_1d(np.asarray(y, dtype=object), warn=True)
     if len(labels) != n_objects:

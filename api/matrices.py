@@ -10,14 +10,14 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 from sklearn.base import BaseEstimator
 
-from latentia.inference.observed import Matrix, to_dense, to_sparse, values_of
+from latentia.inference.observed import Matrix, mapped, to_dense, to_sparse, values_of
 from latentia.models.parts import Array
 from latentia.validation import read_array, refuse
 
 ROUNDING = 1e-3
 """Differences below this share of the typical distance are taken as rounding."""
 DENSE_SHARE = 0.25
-"""A matrix with less than this share of its pairs is handled as sparse, whichever way it was passed."""
+"""A matrix with less than this share of its pairs, or with landmarks, is handled as sparse, however it came."""
 
 
 def typical_distance(matrix: Matrix) -> float:
@@ -44,28 +44,48 @@ def _averaged(rows: Array, columns: Array, values: Array, shape: tuple[int, int]
     return total
 
 
-def _refuse_negatives(matrix: Matrix) -> None:
-    refuse(matrix, lambda values: values < 0, "Negative values in data, which can't be distances")
+def _non_negative(matrix: Matrix, ids: Any) -> Matrix:
+    """Negatives as small as rounding leaves in 1 - cosine become zero, and others are refused."""
+    sizes = np.abs(values_of(matrix))
+    if not (values_of(matrix) < 0).any():
+        return matrix
+    least = -1e-5 * np.median(sizes[sizes > 0])
+    refuse(matrix, lambda values: values < least, "Negative values in data, which can't be distances", ids)
+    return mapped(lambda values: np.maximum(values, 0), matrix)
 
 
-def read_training(estimator: BaseEstimator, X: Any) -> Matrix:
+def expand_condensed(X: Any) -> Any:
+    if not (isinstance(X, pd.Series | list | tuple | np.ndarray) and np.ndim(X) == 1):
+        return X
+    n = round((1 + (1 + 8 * len(X)) ** 0.5) / 2)
+    if n * (n - 1) // 2 != len(X):
+        raise ValueError(f"A condensed vector has n (n - 1) / 2 entries, and {len(X)} is no such number.")
+    return squareform(np.asarray(X, float), checks=False)
+
+
+def refuse_similarities(eigenvalues: Array) -> None:
+    """Without its diagonal, a similarity matrix still shows in the spectrum of classical scaling, which it flips."""
+    if len(eigenvalues) >= 10 and -eigenvalues.min() > 3 * eigenvalues.max():
+        raise ValueError(
+            "This looks like a similarity matrix: objects with like rows have large entries, and distances would be "
+            "small there. Convert it to distances first."
+        )
+
+
+def read_training(estimator: BaseEstimator, X: Any, ids: Any = None) -> Matrix:
     """A symmetric matrix: dense with a zero diagonal, or sparse with none."""
-    if isinstance(X, pd.Series | list | tuple | np.ndarray) and np.ndim(X) == 1:
-        n = round((1 + (1 + 8 * len(X)) ** 0.5) / 2)
-        if n * (n - 1) // 2 != len(X):
-            raise ValueError(f"A condensed vector has n (n - 1) / 2 entries, and {len(X)} is no such number.")
-        X = squareform(np.asarray(X, float), checks=False)
-    matrix = _read(estimator, X, reset=True, ensure_min_samples=2)
+    matrix = _read(estimator, expand_condensed(X), ids=ids, reset=True, ensure_min_samples=2)
     n, own = matrix.shape[0], np.nan_to_num(matrix.diagonal())
     if matrix.shape[1] == n and own.any() and np.median(own) >= np.nanmedian(values_of(matrix)):
         raise ValueError(
             f"This looks like a similarity matrix: its diagonal is about {np.median(own):g}, but an object's "
             "distance to itself is 0. Convert it first, for example by sqrt(s[i, i] + s[j, j] - 2 s[i, j])."
         )
-    _refuse_negatives(matrix)
+    matrix = _non_negative(matrix, ids)
     if matrix.shape[1] != n:
         raise ValueError(
-            f"fit takes a square matrix of distances between the training objects; got shape {matrix.shape}."
+            f"fit takes a square matrix of distances between the training objects; got shape {matrix.shape}. "
+            "For distances to landmarks only, pass a square sparse matrix."
         )
     tolerance = ROUNDING * typical_distance(matrix)
     if own.max() > tolerance:
@@ -82,8 +102,13 @@ def read_training(estimator: BaseEstimator, X: Any) -> Matrix:
             f"The matrix falls into {n_pieces} unconnected pieces: no observed distance leads from the largest to rows "
             f"{apart[:10].tolist()}{' and others' * (len(apart) > 10)}."
         )
-    if observed.nnz < DENSE_SHARE * n * (n - 1):
-        return to_sparse(matrix)
+    shares = np.diff(observed.indptr) / (n - 1)
+    has_landmarks = np.sum(shares == 1) > 2 and np.median(shares) < 0.5
+    if has_landmarks or shares.mean() < DENSE_SHARE:
+        matrix = to_sparse(matrix)
+        if np.ptp(matrix.data) == 0:
+            raise ValueError('All stored distances are equal. For a neighbour graph, ask for mode="distance".')
+        return matrix
     matrix = to_dense(matrix)
     np.fill_diagonal(matrix, 0)
     return matrix
@@ -111,8 +136,7 @@ def _symmetric(matrix: Matrix, tolerance: float) -> Matrix:
     return mean
 
 
-def read_new(estimator: BaseEstimator, X: Any, *, as_sparse: bool) -> Matrix:
+def read_new(estimator: BaseEstimator, X: Any, ids: Any, *, as_sparse: bool) -> Matrix:
     """(new object, training object) distances, of the same kind as the training matrix."""
-    matrix = _read(estimator, X, reset=False)
-    _refuse_negatives(matrix)
+    matrix = _non_negative(_read(estimator, X, ids=ids, reset=False), ids)
     return to_sparse(matrix) if as_sparse else to_dense(matrix)

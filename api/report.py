@@ -60,7 +60,7 @@ def variants_table(selection: Selection) -> pd.DataFrame:
 def describe_choice(selection: Selection, grouped: bool) -> list[str]:
     table, loss = variants_table(selection), selection.ranking.stacked_loss
     lines = [
-        f"non-Euclidean share of the spectrum: {selection.non_euclidean:.1%}",
+        f"non-Euclidean share of the spectrum: {selection.spectrum.non_euclidean:.1%}",
         f"pairs screened out as gross outliers: {selection.completion.outlier_share:.1%}",
         f"probabilities: from {'the weighted stack of variants' if selection.stacked else 'the sampled model'}",
     ]

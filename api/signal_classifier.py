@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from latentia.classifier import LatentClassifier
+from latentia.ids import align_values, row_ids
 from latentia.inference.engines import Engine
 from latentia.inference.integrals import Prediction
 from latentia.inference.problem import Posterior, Problem
@@ -79,7 +80,7 @@ class SignalClassifier(LatentClassifier):
         """Learn from (signal, sample) values, NaN where missing. A label of None or NaN marks an unlabelled signal."""
         self._forget()
         signals = read_array(self, X, reset=True)
-        labels = self._begin_fit(y, len(signals))
+        labels = self._begin_fit(align_values(y, row_ids(X), "y"), len(signals))
         population = choose_part("population", self.population, Population, DirichletProcess(), "lt.Gaussian()")
         forwards = [choose_part("forward", f, ForwardModel, None, 'lt.Brown("jason")') for f in self._each("forward")]
         noises = [

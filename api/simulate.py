@@ -24,7 +24,7 @@ def echoes(n_per_class: int, seed: int = 0, looks: float = 90.0) -> tuple[Array,
     amplitude, swh = (regimes * rng.lognormal(0, [0.05, 0.15], (n, 2))).T[..., None]
     pointing = {"epoch": rng.normal(31, 0.8, (n, 1)), "mispointing": rng.normal(0.02, 0.02, (n, 1))}
     mean = antenna_echo(np.arange(mission.gates), amplitude, swh=swh, noise_floor=0.02, **pointing, **mission.constants)
-    return np.asarray(mean, float) * rng.gamma(looks, 1 / looks, mean.shape), labels
+    return np.asarray(mean, float) * rng.gamma(looks, 1 / looks, mean.shape), labels.astype(object)
 
 
 def distances(n_per_class: int, seed: int = 0, within: float = 0.5, between: float = 1.0) -> tuple[Array, Array]:
@@ -35,4 +35,4 @@ def distances(n_per_class: int, seed: int = 0, within: float = 0.5, between: flo
     true = pdist(1.5 * np.c_[np.cos(angle), np.sin(angle)] + rng.normal(size=(len(index), 2)))
     scale = np.where(pdist(index[:, None]) == 0, within, between)
     observed = stats.truncnorm.rvs(-true / scale, np.inf, true, scale, random_state=rng)
-    return squareform(observed), np.array(["a", "b", "c"])[index]
+    return squareform(observed), np.array(["a", "b", "c"], object)[index]

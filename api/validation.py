@@ -14,21 +14,22 @@ from latentia.models.parts import Array
 T = TypeVar("T")
 
 
-def refuse(matrix: Matrix, is_bad: Callable[[Array], Array], problem: str) -> None:
-    """Raise if any entry is bad, and say where the first one is."""
+def refuse(matrix: Matrix, is_bad: Callable[[Array], Array], problem: str, ids: Any = None) -> None:
+    """Raise if any entry is bad, and say where the first one is. `ids` name the columns."""
     values = values_of(matrix)
     if (bad := is_bad(values)).any():
         row, column = np.transpose(matrix.tocoo().coords)[bad][0] if sparse.issparse(matrix) else np.argwhere(bad)[0]
         more = f", and {bad.sum() - 1} more" if bad.sum() > 1 else ""
-        raise ValueError(f"{problem}: {values[bad][0]:g} at row {row}, column {column} (counted from 0){more}.")
+        name = column if ids is None or len(ids) != matrix.shape[1] else repr(str(ids[column]))
+        raise ValueError(f"{problem}: {values[bad][0]:g} at row {row}, column {name} (counting from 0){more}.")
 
 
-def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, **options: Any) -> Array:
+def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, ids: Any = None, **options: Any) -> Array:
     """A float64 matrix in which NaN stands for a missing value."""
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options)
-    refuse(values, np.isinf, "X contains infinity (a missing value is NaN)")
+    refuse(values, np.isinf, "X contains infinity (a missing value is NaN)", ids)
     return values
 
 

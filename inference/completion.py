@@ -12,6 +12,8 @@ from latentia.models.parts import Array
 
 DENSE_ANCHORS = 1200
 SPARSE_ANCHORS = 128
+MOST_GAPS = 250
+"""Filling a row costs the cube of its gaps, so a matrix with many gets fewer anchors."""
 
 
 def fingerprint(rows: Array) -> Array:
@@ -55,9 +57,10 @@ class Completion(NamedTuple):
             )
 
         # The best-observed objects; among equals, an even spread.
-        order = np.argsort(fingerprint(matrix))
-        order = order[np.argsort(np.arange(len(order)) * DENSE_ANCHORS % len(order), kind="stable")]
-        anchors = np.sort(order[np.argsort(np.isnan(matrix).sum(1)[order], kind="stable")[:DENSE_ANCHORS]])
+        order, gaps = np.argsort(fingerprint(matrix)), np.isnan(matrix).mean(1)
+        size = int(MOST_GAPS / max(gaps.mean(), MOST_GAPS / DENSE_ANCHORS))
+        order = order[np.argsort(np.arange(len(order)) * size % len(order), kind="stable")]
+        anchors = np.sort(order[np.argsort(gaps[order], kind="stable")[:size]])
         observed, models, squares = matrix[:, anchors], {}, {}
         screen, outlier_share = None, 0.0
         if robust:

@@ -42,13 +42,19 @@ class DistancePredictor(Part):
 
     def predict(self, matrix: Matrix, seed: int) -> Prediction:
         """Every object gets the same random numbers, whatever its batch."""
-        if sparse.issparse(matrix):
-            width = padded_size(max(1, int(np.diff(matrix.indptr).max())))
-            rows = in_chunks(matrix, width, np.ones(matrix.shape[0], int))
-        else:
+        compiled = partial(_predict_block, jax.device_put(self), make_key(seed))
+        if not sparse.issparse(matrix):
             rows = pad_rows(matrix.T, self.draws.labels.shape[1], np.nan).T, None
-        found = map_blocks(partial(_predict_block, jax.device_put(self), make_key(seed)), rows, BLOCK)
-        return Prediction(*(x.astype(float) for x in found))
+            return Prediction(*(x.astype(float) for x in map_blocks(compiled, rows, BLOCK)))
+
+        # Rows go together by length, so that a landmark's long row doesn't lengthen the others.
+        widths = 2 ** np.ceil(np.log2(np.maximum(np.diff(matrix.indptr), 16))).astype(int)
+        parts = [
+            map_blocks(compiled, in_chunks(matrix[widths == width], width, np.ones(count, int)), BLOCK)
+            for width, count in zip(*np.unique(widths, return_counts=True), strict=True)
+        ]
+        places = np.argsort(np.argsort(widths, kind="stable"))
+        return Prediction(*(np.concatenate(x, dtype=float)[places] for x in zip(*parts, strict=True)))
 
     def _log_likelihood(self, distances: Array, anchors: Array, scale: Array, points: Array) -> Array:
         density = self.error.log_density(distances, cross_lengths(points, anchors), scale)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from latentia.inference.chains import Chains, from_draws, record
 from latentia.inference.diagnostics import MIN_ESS, diagnose

@@ -46,7 +46,8 @@ class Classes(NamedTuple):
         pooled = (residuals.T @ residuals + dim * typical * np.eye(dim)) / (n + dim)
         whiten = np.linalg.inv(np.linalg.cholesky(pooled)).T
         members = [own @ whiten for own in members]
-        centres = [own for own in _thinned(members) if len(own) > 1]
+        distinct = (np.unique(own.round(7), axis=0) for own in _thinned(members))
+        centres = [own for own in distinct if len(own) > 1]
         nearest = [np.partition(euclidean_distances(own, squared=True), 1)[:, 1] for own in centres]
         return cls(whiten, members, (np.concatenate(nearest).mean() / dim if nearest else 1.0) + 1e-6)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
+from scipy.sparse import csgraph
 
 from latentia.inference.completion import Completion, Rows, fingerprint
 from latentia.inference.members import Members, Variant
@@ -30,6 +31,15 @@ def deal_folds(keys: Array, labels: Array, groups: Array) -> Array:
     return (np.argsort(order) % FOLDS)[groups]
 
 
+def _join_twins(groups: Array, rows: Array) -> Array:
+    """Objects with identical rows go in one group, or each would give away the other's label."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    twins = np.unique(np.nan_to_num(rows, nan=-1).round(9), axis=0, return_inverse=True)[1]
+    n = len(groups)
+    links = sparse.coo_array((np.ones(n), (groups, n + twins)), (2 * n, 2 * n))
+    return csgraph.connected_components(links, directed=False)[1][groups]
+
+
 class Training(NamedTuple):
     variants: list[Variant]
     rows: Rows
@@ -47,7 +57,7 @@ class Training(NamedTuple):
         return Members.fit(self.variants, rows, place[self.anchors[columns]], self.labels[order], self.n_classes)
 
     def _folds(self, groups: Array) -> Iterator[tuple[Array, Array]]:
-        known = self.labels >= 0
+        known, groups = self.labels >= 0, _join_twins(groups, self.rows.observed)
         folds = deal_folds(fingerprint(self.rows.observed)[known], self.labels[known], groups[known])
         for fold in np.unique(folds):
             used = ~np.isin(groups, groups[known][folds == fold])

@@ -66,7 +66,7 @@ class Selection(NamedTuple):
     leader: Variant
     population: Population  # the leader's
     stacked: bool  # whether probabilities come from the stack, and not from the sampled leader
-    non_euclidean: float
+    spectrum: ClassicalScaling  # of the distances as they are
 
     @classmethod
     @one_thread
@@ -99,7 +99,7 @@ class Selection(NamedTuple):
         plain = population in (None, Gaussian(), DirichletProcess())
         stacked = plain and n_classes > 1 and (dim is None or dim > MOST_PREDICTED)
         population = population or (DirichletProcess() if leader.clustered else Gaussian())
-        return cls(training, completion, ranking, leader, population, stacked, spectrum.non_euclidean)
+        return cls(training, completion, ranking, leader, population, stacked, spectrum)
 
     def problem(self, matrix: Matrix) -> DistanceProblem:
         """The leader's, started from its classical scaling."""

@@ -54,6 +54,11 @@ class Forward(ForwardModel):
         t = np.arange(signals.shape[1], dtype=float) if self.t is None else np.asarray(self.t, float)
         if t.shape != signals.shape[1:]:
             raise ValueError(f"t has shape {t.shape}, but each signal has {signals.shape[1]} samples.")
+        held = t.astype(jnp.result_type(float))
+        if not np.isfinite(held).all():
+            raise ValueError("t must be finite.")
+        if len(steps := np.diff(np.unique(t))) and np.abs(held - t).max() > 0.01 * np.median(steps):
+            raise ValueError(f"Times near {t.max():g} lose their spacing in {held.dtype}. Subtract an origin from t.")
         return Curve.build(self.function, self.params, self.nuisance, t)
 
 

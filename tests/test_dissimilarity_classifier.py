@@ -157,10 +157,11 @@ def test_frames_and_series_align_by_id(model):
     fitted = lt.DissimilarityClassifier(inference=SHORT).fit(frame, labels)
     test = pd.DataFrame(TEST, columns=ids).iloc[:, new_order].assign(spare=1.0)
     np.testing.assert_allclose(fitted.predict_proba(test), model.predict_proba(TEST))
+    assert fitted.score(frame, labels.mask(labels.index == "003")) > 0.9
     assert list(fitted.idata_["posterior"]["object"].values) == list(ids)
     with pytest.raises(ValueError, match=r"no column for the training objects \['007'\]"):
         fitted.predict(test.drop(columns="007"))
-    with pytest.raises(ValueError, match="none of the matrix's ids"):
+    with pytest.raises(ValueError, match="none of the objects' ids"):
         fitted.fit(frame, labels.add_prefix("x"))
 
 

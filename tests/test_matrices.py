@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,8 +10,10 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
+from latentia.ids import align_square, align_values
 from latentia.inference.observed import to_dense, to_sparse
 from latentia.inference.pairs import Pairs, log_likelihood_gradient
+from latentia.labels import encode_labels
 from latentia.matrices import read_training
 
 GOOD = squareform(pdist(np.random.default_rng(0).normal(size=(6, 2))))
@@ -30,7 +33,7 @@ def changed(places, value):
 def test_every_spelling_of_a_matrix_reads_the_same(seed, n, share):
     rng = np.random.default_rng(seed)
     condensed = np.where(rng.random(n * (n - 1) // 2) < share, rng.integers(3, size=n * (n - 1) // 2), np.nan)
-    condensed[: n - 1] = 1.0  # the first object joins them all
+    condensed[: n - 1] = 1.0 + np.arange(n - 1)  # the first object joins them all
     matrix = squareform(condensed, checks=False)
     upper = np.where(np.tri(n, dtype=bool), np.nan, matrix)
     expected = read(matrix)
@@ -73,6 +76,7 @@ APART = np.where(np.equal.outer(np.arange(6) < 4, np.arange(6) < 4), GOOD, np.na
         (np.tril(GOOD), "One triangle"),
         (0 * GOOD, "No distance is above zero"),
         (np.ones(7), "condensed"),
+        (sparse.eye_array(20, k=1), 'mode="distance"'),
     ],
 )
 def test_bad_matrices_are_named(matrix, message):
@@ -102,3 +106,29 @@ def test_sparse_pairs_give_the_sums_of_dense_ones():
     ):
         np.testing.assert_allclose(found, expected, atol=1e-4)
     assert len(listed.listed(size)[0]) == (~np.isnan(matrix[:n, :n])).sum() // 2
+
+
+def test_negatives_from_rounding_are_zero():
+    np.testing.assert_array_equal(read(changed((2, 2), -2e-16)), GOOD)
+
+
+def test_similarities_are_refused_without_their_diagonal_too():
+    similarities = np.exp(-pdist(np.random.default_rng(0).normal(size=(60, 2))))
+    with pytest.raises(ValueError, match="similarity matrix"):
+        lt.DissimilarityClassifier().fit(similarities, np.arange(60) % 2)
+
+
+def test_row_numbers_count_as_ids_only_when_both_sides_hold_the_same():
+    order, labels = [3, 0, 5, 1, 4, 2], pd.Series(list("abcdef"))
+    values, ids = align_square(pd.DataFrame(GOOD).iloc[:, order])
+    np.testing.assert_array_equal(values, GOOD)
+    assert list(align_values(labels.iloc[order], ids, "y")) == list("abcdef")
+    assert list(align_values(labels, ids + 1, "y")) == list("abcdef")
+    with pytest.raises(ValueError, match="row numbers can't match"):
+        align_values(pd.Series(list("abcdefgh")), ids + 1, "y")
+
+
+def test_missing_labels_that_numpy_has_disguised():
+    assert list(encode_labels(np.ma.masked_equal([4, -999, 7], -999), 3)[1]) == [0, -1, 1]
+    with pytest.raises(ValueError, match="dtype=object"):
+        encode_labels(np.array(["a", "b", np.nan]), 3)

@@ -63,7 +63,7 @@ def test_the_seed_decides_the_answer():
 def test_units_row_order_and_class_names_change_nothing_beyond_monte_carlo_error():
     seeds = np.array([refit(TRAIN, KNOWN, random_state=seed).predict_proba(TEST) for seed in range(3)])
     order, names = np.random.default_rng(0).permutation(len(TRAIN)), {"coastal": 1, "open": 0, "swell": -1}
-    changed = refit(1e-13 * TRAIN[order], [names[name] for name in KNOWN[order]])
+    changed = refit(pd.DataFrame(1e-13 * TRAIN).iloc[order], pd.Series(KNOWN).map(names))
     assert list(changed.classes_) == [-1, 0, 1]
     gap = changed.predict_proba(1e-13 * TEST)[:, ::-1] - seeds.mean(0)
     assert np.mean(gap**2) < 4 * (4 / 3) * seeds.var(0, ddof=1).mean()
@@ -175,6 +175,7 @@ def spoiled(row, column, value):
         ({"forward": None}, TRAIN, KNOWN, "forward must be a part"),
         ({"forward": {"open": LINE}}, TRAIN, KNOWN, r"no entry for the classes \['coastal', 'swell'\]"),
         ({"forward": lt.Forward(lambda t, a: a * jnp.nan, {"a": dist.Normal()})}, TRAIN, KNOWN, "no finite likelihood"),
+        ({"forward": lt.Forward(line, LINE.params, t=2e9 + np.arange(104))}, TRAIN, KNOWN, "Subtract an origin"),
         ({"class_prior": "flat"}, TRAIN, KNOWN, "class_prior must be"),
         ({"population": lt.Gaussian(lt.NormalInverseWishart(df=2))}, TRAIN, KNOWN, "df must be finite and above 3"),
         ({"population": lt.Gaussian(lt.SemiConjugate(loc=[0, 0]))}, TRAIN, KNOWN, "does not suit 4 coordinates"),

@@ -107,3 +107,8 @@ def test_tiny_matrices_with_duplicates_and_gaps_give_finite_scores(seed, n):
     ranking, stack = fit(np.where(gaps | gaps.T, np.nan, cdist(points, points)), labels)
     assert np.isfinite(ranking.weights).all()
     assert np.isfinite(stack.score(cdist([[0.5], [7.0]], points))).all()
+
+
+def test_duplicates_do_not_give_each_other_away():
+    points, labels = np.tile(np.random.default_rng(0).normal(size=(40, 10)), (2, 1)), np.arange(80) % 2
+    assert fit(cdist(points, points), labels)[0].stacked_loss > 0.45
