@@ -1,7 +1,9 @@
 """Saint Pierre's simulation, over five draws of the data and of the labelled objects.
 
-python benchmarks/clouds.py
+python benchmarks/clouds.py [joint] [plug-in] [defaults]
 """
+
+import sys
 
 import matrix_peers
 import numpy as np
@@ -12,6 +14,8 @@ from sklearn.model_selection import train_test_split
 import latentia as lt
 
 SLIDES = {"n_components": 2, "error": lt.DistanceError("within_between")}
+MODELS = {"joint": SLIDES, "plug-in": SLIDES | {"inference": lt.PlugIn()}, "defaults": {}}
+CHOSEN = {name: MODELS[name] for name in sys.argv[1:] or MODELS}
 
 
 def split(labels, share, seed):
@@ -23,7 +27,7 @@ def run(seed):
     _, hidden = split(labels, 0.05, seed)
     partial = np.where(np.isin(np.arange(len(labels)), hidden), np.nan, labels)
     row = {}
-    for name, options in {"joint": SLIDES, "plug-in": SLIDES | {"inference": lt.PlugIn()}, "defaults": {}}.items():
+    for name, options in CHOSEN.items():
         model = lt.DissimilarityClassifier(**options).fit(matrix, partial)
         row[f"5% labelled, {name}"] = 100 * np.mean(model.transduction_[hidden] == labels[hidden])
         if name == "joint":
@@ -31,7 +35,7 @@ def run(seed):
 
     old, new = split(labels, 0.2, seed)
     train, test = matrix[np.ix_(old, old)], matrix[np.ix_(new, old)]
-    for name, options in {"joint": SLIDES, "defaults": {}}.items():
+    for name, options in CHOSEN.items():
         row[f"20%, new, {name}"] = 100 * lt.DissimilarityClassifier(**options).fit(train, labels[old]).score(
             test, labels[new]
         )

@@ -52,8 +52,8 @@ def choose_leader(variants: list[Variant], losses: Array, scaling: ClassicalScal
         spanned = np.cumsum(scaling.eigenvalues.clip(0))
         needed = np.searchsorted(spanned, 0.9 * spanned[-1]) + 1
         return int(np.argmax(dims >= min(needed, dims[allowed].max())))
-    # Unasked-for scales must halve the loss: on real data they can win by luck, and then mislead the joint labels.
-    losses = losses * [1 if variant.error.scale == variants[0].error.scale else 2 for variant in variants]
+    # Unasked-for scales must win clearly: on real data they can win by luck, and then mislead the joint labels.
+    losses = losses * [1 if variant.error.scale == variants[0].error.scale else 1.25 for variant in variants]
     return int(np.argmax(allowed & (losses <= losses[allowed].min() + TIE)))
 
 
