@@ -27,7 +27,7 @@ def _scatter(axes: Axes, points: Array, labels: Array, predicted: Array) -> None
     for label in np.unique(labels):
         axes.scatter(x[labels == label], y[labels == label], s=12, alpha=0.7, label=label)
     axes.scatter(x[wrong], y[wrong], s=45, facecolors="none", edgecolors="black", label="misclassified")
-    axes.legend()
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def signals(path: Path) -> Iterator[str]:

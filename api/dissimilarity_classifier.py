@@ -169,6 +169,7 @@ class DissimilarityClassifier(LatentClassifier):
 
 def _default_engine(matrix: Matrix, dim: int, stacked: bool) -> Gibbs:
     """A budget of sweeps that shrinks as they get dearer. It is a tenth as large when a stack makes the predictions."""
-    work = values_of(matrix).size * (dim if sparse.issparse(matrix) else 1) + matrix.shape[0] * dim**3 / 32
-    sweeps = int(np.clip(6e8 / work, 6, 1000)) * (1 if stacked else 10)
-    return Gibbs(warmup=min(200, max(sweeps, 60) // 2), max_sweeps=max(sweeps, 60))
+    pairs = values_of(matrix).size * (dim if sparse.issparse(matrix) else 1)
+    work = 2e5 + pairs + matrix.shape[0] * dim**3 / 32
+    sweeps = int(np.clip((6e8 if stacked else 6e9) / work, 60, 10_000))
+    return Gibbs(warmup=min(200, sweeps // 2), max_sweeps=sweeps)
