@@ -9,6 +9,7 @@ from latentia.models.forward import Forward
 from latentia.models.noise import GaussianNoise, SpeckleNoise
 from latentia.models.populations import DirichletProcess, Gaussian
 from latentia.signal_classifier import SignalClassifier
+from latentia.signals import Signals
 
 __all__ = [
     "NUTS",
@@ -24,5 +25,6 @@ __all__ = [
     "PlugIn",
     "SemiConjugate",
     "SignalClassifier",
+    "Signals",
     "SpeckleNoise",
 ]
