@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from latentia.signals import Signals
+
 
 def _is_positional(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
@@ -40,8 +42,9 @@ def align_columns(X: Any, ids: pd.Index | None) -> Any:
 
 
 def row_ids(X: Any) -> pd.Index | None:
-    """A DataFrame's index, if it can serve as ids."""
-    return X.index if isinstance(X, pd.DataFrame) and X.index.is_unique else None
+    """The ids of `Signals`, or a DataFrame's index, if they tell the objects apart."""
+    ids = X.ids if isinstance(X, Signals) else X.index if isinstance(X, pd.DataFrame) else None
+    return ids if ids is not None and ids.is_unique else None
 
 
 def align_square(X: Any) -> tuple[Any, pd.Index | None]:
