@@ -39,6 +39,10 @@ class Engine(Part):
         """`give_up` tells from the draws so far that the run will be thrown away."""
         raise NotImplementedError
 
+    def sampled(self, problem: Problem) -> Problem:
+        """The problem whose posterior this engine computes when it is given this one."""
+        return problem
+
     def run(self, problem: Problem, seed: int, declared: Population) -> tuple[Problem, Posterior]:
         """The posterior, and the problem that it is for: a truncation that was not declared grows as needed."""
 
@@ -184,10 +188,12 @@ class PlugIn(Engine):
     def check(self) -> None:
         require_count("draws", self.draws, 1)
 
-    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+    def sampled(self, problem: Problem) -> Problem:
         model = _PopulationModel(problem.model.population, problem.model.n_classes)
-        fixed = _FixedCoordinates(model, problem.labels, problem.classed(problem.coordinates), problem.noise)
-        posterior = Gibbs(chains=1, draws=self.draws, progress=False).sample(fixed, seed, give_up)
+        return _FixedCoordinates(model, problem.labels, problem.classed(problem.coordinates), problem.noise)
+
+    def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
+        posterior = Gibbs(chains=1, draws=self.draws, progress=False).sample(self.sampled(problem), seed, give_up)
 
         def restore(draws: Draw) -> Draw:
             n, shape = problem.n_objects, draws.labels.shape
