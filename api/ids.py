@@ -9,23 +9,23 @@ import pandas as pd
 from latentia.signals import Signals
 
 
-def _is_positional(index: pd.Index) -> bool:
+def is_positional(index: pd.Index) -> bool:
     return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
 
 
-def _as_text(index: pd.Index, what: str) -> pd.Index:
+def as_text(index: pd.Index, what: str) -> pd.Index:
     text = pd.Index([str(item) for item in index])
     if text.has_duplicates:
-        raise ValueError(f"These ids stand more than once in {what}: {_some(text[text.duplicated()].unique())}.")
+        raise ValueError(f"These ids stand more than once in {what}: {some(text[text.duplicated()].unique())}.")
     return text
 
 
-def _some(ids: pd.Index) -> str:
+def some(ids: pd.Index) -> str:
     return str(ids[:10].tolist()) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
 
 
-def _places(index: pd.Index, ids: pd.Index, what: str) -> Any:
-    return _as_text(index, what).get_indexer(_as_text(ids, "the matrix's rows"))
+def places_of(index: pd.Index, ids: pd.Index, what: str) -> Any:
+    return as_text(index, what).get_indexer(as_text(ids, "the matrix's rows"))
 
 
 def align_columns(X: Any, ids: pd.Index | None) -> Any:
@@ -33,11 +33,11 @@ def align_columns(X: Any, ids: pd.Index | None) -> Any:
     if not isinstance(X, pd.DataFrame):
         return X
     if ids is not None:
-        places = _places(X.columns, ids, "the matrix's columns")
+        places = places_of(X.columns, ids, "the matrix's columns")
         if (places >= 0).all():
             X = X.iloc[:, places]
-        elif not _is_positional(X.columns):
-            raise ValueError(f"The matrix has no column for the training objects {_some(ids[places < 0])}.")
+        elif not is_positional(X.columns):
+            raise ValueError(f"The matrix has no column for the training objects {some(ids[places < 0])}.")
     return X.astype(float).to_numpy()
 
 
@@ -51,7 +51,7 @@ def align_square(X: Any) -> tuple[Any, pd.Index | None]:
     """The values, and a DataFrame's ids: those of its rows, or of its columns if only they have any."""
     ids = None
     if isinstance(X, pd.DataFrame) and X.shape[0] == X.shape[1]:
-        only_columns = _is_positional(X.index) and (_places(X.columns, X.index, "the matrix's columns") < 0).any()
+        only_columns = is_positional(X.index) and (places_of(X.columns, X.index, "the matrix's columns") < 0).any()
         ids = X.columns if only_columns else X.index
     return align_columns(X, ids), ids
 
@@ -66,10 +66,10 @@ def align_values(values: Any, ids: pd.Index | None, what: str) -> Any:
         values = pd.Series(values)
     if ids is None or not isinstance(values, pd.Series):
         return values
-    if values.index.equals(ids) or (_is_positional(ids) and values.index.has_duplicates):
+    if values.index.equals(ids) or (is_positional(ids) and values.index.has_duplicates):
         return values
-    places = _places(values.index, ids, what)
-    if _is_positional(values.index) or _is_positional(ids):
+    places = places_of(values.index, ids, what)
+    if is_positional(values.index) or is_positional(ids):
         # Row numbers are weak evidence of identity: they count as ids only if both sides hold the same ones.
         if len(values) != len(ids):
             raise ValueError(
@@ -79,9 +79,7 @@ def align_values(values: Any, ids: pd.Index | None, what: str) -> Any:
         if (places < 0).any():
             return values
     if (places < 0).all():
-        raise ValueError(
-            f"{what} has none of the objects' ids: it has {_some(values.index)}, and they are {_some(ids)}."
-        )
+        raise ValueError(f"{what} has none of the objects' ids: it has {some(values.index)}, and they are {some(ids)}.")
     if (places < 0).any():
-        warnings.warn(f"{what} has no entry for {_some(ids[places < 0])}, which count as unknown.", stacklevel=3)
+        warnings.warn(f"{what} has no entry for {some(ids[places < 0])}, which count as unknown.", stacklevel=3)
     return [values.iloc[place] if place >= 0 else None for place in places]
