@@ -4,7 +4,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, stats
+import pandas as pd
+from scipy import sparse, special, stats
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,7 +23,14 @@ from latentia.matrices import expand_condensed, read_new, read_training, refuse_
 from latentia.models.distances import DistanceError
 from latentia.models.parts import Array, require_count
 from latentia.models.populations import Gaussian, Population
-from latentia.report import Variable, describe_choice, inference_data, population_variables, variants_table
+from latentia.report import (
+    Variable,
+    describe_choice,
+    inference_data,
+    population_variables,
+    sampler_statistics,
+    variants_table,
+)
 from latentia.validation import choose_part
 
 
@@ -85,7 +93,10 @@ class DissimilarityClassifier(LatentClassifier):
         refuse_similarities(selection.spectrum.eigenvalues)
         self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
         self.non_euclidean_, self.outlier_share_ = selection.spectrum.non_euclidean, selection.completion.outlier_share
-        self._choice = describe_choice(selection, grouped=len(np.unique(groups)) < len(groups))
+        self._labels, self._grouped = labels, len(np.unique(groups)) < len(groups)
+        self._choice = describe_choice(selection, self._grouped)
+        alone = None if selection.stacked else selection.training.variants.index(selection.leader)
+        self._held_out_scores = selection.ranking.held_out.combined(len(labels), alone)
 
         problem = selection.problem(scaled)
         if self.inference is None:
@@ -94,7 +105,11 @@ class DissimilarityClassifier(LatentClassifier):
         posterior = align(posterior, problem.coordinates[: len(labels)])
         self._model, self.program_ = sampled.model, sampled.program
         self._predictor = DistancePredictor.build(sampled.model.error, posterior)
-        self.idata_ = inference_data(self._variables(posterior.draws))
+        self.idata_ = inference_data(
+            self._variables(posterior.draws),
+            sample_stats=sampler_statistics(posterior.draws),
+            **_data_groups(matrix, *problem.pairs.listed(len(problem.labels))[:2]),
+        )
 
         # Labels that meet in their pairs' scales are best inferred jointly, and then tell the stack of those scales.
         drawn = labels[None, None] if selection.stacked and not problem.labels_couple else posterior.draws.labels
@@ -112,16 +127,33 @@ class DissimilarityClassifier(LatentClassifier):
     def _coordinate_unit(self) -> float:
         return self._model.error.transform(self.unit_)
 
+    @property
+    def _objects(self) -> pd.Index:
+        return pd.RangeIndex(len(self._labels)) if self.ids_ is None else self.ids_
+
+    @property
+    def held_out_(self) -> pd.DataFrame:
+        """Each training object's class probabilities when its fold was held out; NaN if it could not be.
+
+        They are the stack's. Where the sampled model predicts, they are those of its closed-form variant.
+        """
+        check_is_fitted(self)
+        return pd.DataFrame(special.softmax(self._held_out_scores + self._log_prior(), 1), self._objects, self.classes_)
+
     def _variables(self, draws: Draw) -> dict[str, Variable]:
         error, unit = self._model.error, self._coordinate_unit
-        objects = np.arange(draws.labels.shape[-1]) if self.ids_ is None else self.ids_.to_numpy()
         scales = unit * (error.floor + draws.noise["error_excess"])
-        return {
+        variables = {
             "coordinates": Variable(
-                unit * draws.coordinates, {"object": objects, "component": np.arange(self._model.dim)}
+                unit * draws.coordinates, {"object": self._objects, "component": np.arange(self._model.dim)}
             ),
             "error_scale": Variable(scales, {"scale": error.scale_names(self.classes_)}),
-        } | population_variables(draws, self.classes_)
+        }
+        if (inferred := (self._labels < 0) & (draws.labels[0, 0] >= 0)).any():
+            variables["class_index"] = Variable(
+                draws.labels[..., inferred], {"unlabelled_object": self._objects[inferred]}
+            )
+        return variables | population_variables(draws, self.classes_)
 
     def _read_new(self, X: Any) -> Matrix:
         return read_new(self, align_columns(X, self.ids_), self.ids_, as_sparse=self._sparse)
@@ -165,6 +197,16 @@ class DissimilarityClassifier(LatentClassifier):
         if self._stack is None:
             return ""
         return " This bears on idata_, transform and the likelihoods; predicted probabilities come from the stack."
+
+
+def _data_groups(matrix: Matrix, first: Array, second: Array) -> dict[str, dict[str, Variable]]:
+    """Each observed pair once, in the order of the program, and in small types since there may be millions."""
+    pair, position = {"pair": range(len(first))}, np.min_scalar_type(matrix.shape[0])
+    ends = {"first": Variable(first.astype(position), pair), "second": Variable(second.astype(position), pair)}
+    return {
+        "observed_data": {"distances": Variable(matrix[first, second].astype(np.float32), pair)},
+        "constant_data": ends,
+    }
 
 
 def _default_engine(matrix: Matrix, dim: int, stacked: bool) -> Gibbs:

@@ -14,7 +14,7 @@ from latentia.models.parts import Array
 
 
 class Variable(NamedTuple):
-    values: Array  # (chain, draw, ...)
+    values: Array  # (chain, draw, ...), but data have no such axes
     coords: dict[str, Any]  # of the other axes, in order
 
 
@@ -27,18 +27,28 @@ def population_variables(draws: Draw, classes: Array, axis: str = "class") -> di
     }
 
 
-def inference_data(variables: dict[str, Variable]) -> xr.DataTree:
-    """Groups of classes that ran for different lengths are thinned to the shortest."""
-    from arviz_base import from_dict
+def sampler_statistics(draws: Draw, prefix: str = "") -> dict[str, Variable]:
+    return {prefix + name: Variable(values, {}) for name, values in (draws.stats or {}).items()}
 
-    n_draws = min(variable.values.shape[1] for variable in variables.values())
-    posterior = {
-        name: values if values.shape[1] == n_draws else values[:, spread_out(values.shape[1], n_draws)]
-        for name, (values, _) in variables.items()
-    }
-    coords = {axis: index for variable in variables.values() for axis, index in variable.coords.items()}
-    dims = {name: list(variable.coords) for name, variable in variables.items()}
-    return from_dict({"posterior": posterior}, coords=coords, dims=dims, check_conventions=False)
+
+def dataset(variables: dict[str, Variable]) -> xr.Dataset:
+    """One ArviZ group. Groups of classes that ran for different lengths are thinned to the shortest."""
+    arrays = {}
+    lengths = [values.shape[1] for values, coords in variables.values() if values.ndim > len(coords)]
+    for name, (values, coords) in variables.items():
+        if values.ndim > len(coords):
+            values = values if values.shape[1] == min(lengths) else values[:, spread_out(values.shape[1], min(lengths))]
+            coords = {"chain": range(len(values)), "draw": range(min(lengths))} | coords
+        # A range stays one, since an array of millions of pairs' numbers would outweigh their distances.
+        indexes = {axis: pd.Index(x) if isinstance(x, range) else np.asarray(x) for axis, x in coords.items()}
+        arrays[name] = xr.DataArray(values, indexes, list(indexes))
+    return xr.Dataset(arrays)
+
+
+def inference_data(variables: dict[str, Variable], **groups: dict[str, Variable]) -> xr.DataTree:
+    """The posterior of these variables, and ArviZ's other groups by name. Empty ones are left out."""
+    posterior = dataset(variables)
+    return xr.DataTree.from_dict({"posterior": posterior} | {name: dataset(g) for name, g in groups.items() if g})
 
 
 def diagnostics_table(found: list[Diagnostic]) -> pd.DataFrame:

@@ -18,10 +18,8 @@ SNAPSHOTS = 256
 
 def record(state: State) -> Draw:
     population = state.population
-    concentration = population.hyper.get("concentration")
-    return Draw(
-        state.coordinates, population.labels, state.noise, count_clusters(population), concentration, population.mixture
-    )
+    clusters = count_clusters(population), population.hyper.get("concentration"), population.mixture
+    return Draw(state.coordinates, population.labels, state.noise, *clusters, state.stats)
 
 
 @partial(jax.jit, static_argnums=2)

@@ -35,7 +35,7 @@ class DistancePredictor(Part):
     def build(cls, error: DistanceError, posterior: Posterior) -> "DistancePredictor":
         n_draws, n, dim = posterior.snapshots.coordinates.shape
         rows = np.resize(spread_out(n_draws, DRAWS), DRAWS)
-        draws = jax.tree.map(lambda x: x[rows], posterior.snapshots)
+        draws = jax.tree.map(lambda x: x[rows], posterior.snapshots._replace(stats=None))
         covariance = (draws.coordinates.mT @ draws.coordinates).mean(0) / n + error.floor**2 * np.eye(dim)
         coordinates, labels = (pad_rows(x.swapaxes(0, 1), padded_size(n), 0).swapaxes(0, 1) for x in draws[:2])
         return cls(error, draws._replace(coordinates=coordinates, labels=labels), np.linalg.inv(covariance) / 2)

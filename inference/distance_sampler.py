@@ -91,7 +91,9 @@ class DistanceProblem(Problem):
             labels = jnp.where(labels == UNLABELLED, cross_lengths(points, centres).argmin(1), labels)
         population = initial_population(key, model.population, model.n_classes, points, labels)
         counts = self._by_scale(jnp.ones_like(self.pairs.distances), labels)
-        return State(points, self.noise, population, Work(jnp.log(0.1), jnp.log(2.0) - 0.5 * jnp.log(counts + 1)))
+        work = Work(jnp.log(0.1), jnp.log(2.0) - 0.5 * jnp.log(counts + 1))
+        stats = {"acceptance_rate": jnp.zeros(()), "step_size": jnp.zeros(()), "n_steps": jnp.zeros((), int)}
+        return State(points, self.noise, population, work, stats)
 
     def sweep(self, key: Array, state: State, rate: Array) -> State:
         label_key, assign_key, population_key, shift_key, leap_key, scale_key = jax.random.split(key, 6)
@@ -174,7 +176,9 @@ class DistanceProblem(Problem):
         log_ratio = (energy(*start) - energy(*end)).sum(where=present[:, 0])
         coordinates = jnp.where(accept(accept_key, log_ratio), end[0], start[0])
         work = state.work._replace(log_leap=adapt(state.work.log_leap, log_ratio, 0.75, rate))
-        return state._replace(coordinates=coordinates, work=work)
+        chance = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
+        stats = {"acceptance_rate": chance, "step_size": size, "n_steps": leaps}
+        return state._replace(coordinates=coordinates, work=work, stats=stats)
 
     def _by_scale(self, values: Array, labels: Array) -> Array:
         """The sum of these values over the pairs of each scale: the transpose of handing the scales out."""

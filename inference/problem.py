@@ -16,6 +16,7 @@ class State(NamedTuple):
     noise: dict[str, Array]  # the measurement's own parameters, by the names of their sites
     population: PopulationState
     work: Any = None  # step sizes and cached values
+    stats: Any = None  # numbers about the last sweep, by ArviZ's names
 
 
 class Draw(NamedTuple):
@@ -27,6 +28,7 @@ class Draw(NamedTuple):
     n_clusters: Array
     concentration: Array  # None where there is no Dirichlet process
     mixture: Mixture | None
+    stats: Any = None
 
 
 class Problem(Part):

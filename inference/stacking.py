@@ -18,20 +18,21 @@ MOST_HELD_OUT = 5000
 BLOCK = 2048
 PENALTY = 32.0
 """Each weight has a normal prior of deviation 1/8."""
+LONE_PENALTY = 1.0
 
 
 def _mean_by(index: Array, values: Array) -> Array:
     return np.bincount(index, values) / np.bincount(index)
 
 
-def deal_folds(keys: Array, labels: Array, groups: Array) -> Array:
+def deal_folds(keys: Array, labels: Array, groups: Array, n_folds: int = FOLDS) -> Array:
     """Whole groups, sorted by class and by key, are dealt out in turn. No order of rows or name of a class matters."""
     groups, labels = (np.unique(x, return_inverse=True)[1] for x in (groups, labels))
     order = np.lexsort((_mean_by(groups, keys), _mean_by(groups, _mean_by(labels, keys)[labels]).round(10)))
-    return (np.argsort(order) % FOLDS)[groups]
+    return (np.argsort(order) % n_folds)[groups]
 
 
-def _join_twins(groups: Array, rows: Array) -> Array:
+def join_twins(groups: Array, rows: Array) -> Array:
     """Objects with identical rows go in one group, or each would give away the other's label."""
     groups = np.unique(groups, return_inverse=True)[1]
     twins = np.unique(np.nan_to_num(rows, nan=-1).round(9), axis=0, return_inverse=True)[1]
@@ -57,7 +58,7 @@ class Training(NamedTuple):
         return Members.fit(self.variants, rows, place[self.anchors[columns]], self.labels[order], self.n_classes)
 
     def _folds(self, groups: Array) -> Iterator[tuple[Array, Array]]:
-        known, groups = self.labels >= 0, _join_twins(groups, self.rows.observed)
+        known, groups = self.labels >= 0, join_twins(groups, self.rows.observed)
         folds = deal_folds(fingerprint(self.rows.observed)[known], self.labels[known], groups[known])
         for fold in np.unique(folds):
             used = ~np.isin(groups, groups[known][folds == fold])
@@ -67,15 +68,16 @@ class Training(NamedTuple):
             if held.any() and all(squares.any() for squares in block.squares.values()):
                 yield used, held
 
-    def held_out(self, groups: Array) -> tuple[Array, Array]:
-        """(member, object, class) scores, and those objects' labels. Each fold is embedded afresh without them."""
-        scores, labels = [np.zeros((len(self.variants), 0, self.n_classes))], self.labels[:0]
-        for used, held in self._folds(groups) if self.n_classes > 1 else ():
+    def held_out(self, groups: Array) -> "HeldOut":
+        """Each fold is embedded afresh without its objects."""
+        scores, rows, folds = [np.zeros((len(self.variants), 0, self.n_classes))], np.arange(0), np.arange(0)
+        for fold, (used, held) in enumerate(self._folds(groups) if self.n_classes > 1 else ()):
             scores.append(self.members(used).score(self.rows.take(held, used[self.anchors])))
-            labels = np.r_[labels, self.labels[held]]
-            if len(labels) >= MOST_HELD_OUT:
+            rows, folds = np.r_[rows, np.flatnonzero(held)], np.r_[folds, np.full(held.sum(), fold)]
+            if len(rows) >= MOST_HELD_OUT:
                 break
-        return np.concatenate(scores, 1), labels
+        counts = np.bincount(self.labels[self.labels >= 0])
+        return HeldOut(np.concatenate(scores, 1), rows, folds, self.labels[rows], np.log(counts / counts.sum()))
 
 
 def fit_weights(scores: Array, labels: Array, log_prior: Array, penalty: float) -> tuple[Array, float]:
@@ -100,19 +102,42 @@ def fit_weights(scores: Array, labels: Array, log_prior: Array, penalty: float) 
     return weights, objective(weights, 0)[0] / len(labels)
 
 
+class HeldOut(NamedTuple):
+    """The objects that could be held out."""
+
+    scores: Array  # (member, object, class)
+    rows: Array
+    folds: Array
+    labels: Array
+    log_prior: Array
+
+    @one_thread
+    def combined(self, n_objects: int, member: int | None = None) -> Array:
+        """(training object, class) scores of the stack, or of one tempered member; NaN for the objects not held out.
+
+        Each fold takes weights fitted to the other folds, so that no object's label helps to predict it.
+        """
+        scores, penalty = (self.scores, PENALTY) if member is None else (self.scores[[member]], LONE_PENALTY)
+        combined = np.full((n_objects, len(self.log_prior)), np.nan)
+        for held in (self.folds == fold for fold in np.unique(self.folds)):
+            weights = fit_weights(scores[:, ~held], self.labels[~held], self.log_prior, penalty)[0]
+            combined[self.rows[held]] = np.tensordot(weights, scores[:, held], 1)
+        return combined
+
+
 class Ranking(NamedTuple):
     weights: Array
     losses: Array  # each member's held-out log loss, alone and tempered; NaN if nothing could be held out
     stacked_loss: float  # on the very objects that set the weights, so a little hopeful
+    held_out: HeldOut
 
     @classmethod
     @one_thread
     def build(cls, training: Training, groups: Array) -> "Ranking":
-        scores, labels = training.held_out(groups)
-        counts = np.bincount(training.labels[training.labels >= 0])
-        log_prior = np.log(counts / counts.sum())
-        weights, loss = fit_weights(scores, labels, log_prior, PENALTY)
-        return cls(weights, np.array([fit_weights(one[None], labels, log_prior, 1.0)[1] for one in scores]), loss)
+        held = training.held_out(groups)
+        weights, loss = fit_weights(held.scores, held.labels, held.log_prior, PENALTY)
+        losses = [fit_weights(one[None], held.labels, held.log_prior, LONE_PENALTY)[1] for one in held.scores]
+        return cls(weights, np.array(losses), loss, held)
 
 
 class Stack(NamedTuple):
