@@ -1,7 +1,8 @@
 """Parts: small immutable pytrees that print and compare by what they declare."""
 
 import dataclasses
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias, dataclass_transform
 
 import jax
@@ -90,9 +91,9 @@ def _spec(value: Any) -> Any:
         return type(value), value.shape(), _spec(jax.tree.leaves(value))
     if isinstance(value, Mapping):
         return tuple((name, _spec(item)) for name, item in value.items())
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
+    if hasattr(value, "tolist"):
         return _spec(value.tolist())
-    return tuple(map(_spec, value)) if isinstance(value, list | tuple) else value
+    return tuple(map(_spec, value)) if isinstance(value, list | tuple | range) else value
 
 
 def _call(name: str, arguments: Mapping[str, Any]) -> str:
@@ -126,8 +127,21 @@ def require_above(name: str, value: Value, bound: float = 0.0) -> None:
     if is_learned(value):
         if not np.all(np.asarray(getattr(value.support, "lower_bound", -np.inf)) >= bound):
             raise ValueError(f"The prior of {name} must allow only values above {bound:g}; got {_show(value)}.")
+    elif np.asarray(value).dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a number or a NumPyro distribution; got {value!r}.")
     elif not np.all(np.isfinite(value) & (np.asarray(value) > bound)):
         raise ValueError(f"{name} must be finite and above {bound:g}; got {_show(value)}.")
+
+
+def require_choice(name: str, value: Any, options: Iterable[Any]) -> None:
+    """Raise unless the value is one of the options, and name the nearest of them."""
+    if value in (options := list(options)):
+        return
+    words = {str(option).lower(): option for option in options if option is not None}
+    nearest = [words[word] for word in difflib.get_close_matches(str(value).lower(), words, 8, cutoff=0)]
+    hint = f" The nearest valid one is {nearest[0]!r}." if nearest else ""
+    others = f" Others are {', '.join(map(repr, nearest[1:]))}." if nearest[1:] else ""
+    raise ValueError(f"Unknown {name} {value!r}.{hint}{others}")
 
 
 def require_count(name: str, value: Any, least: int) -> None:
