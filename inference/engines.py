@@ -3,19 +3,18 @@
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 from tqdm import tqdm
 
-from latentia.inference.chains import Chains, from_draws, record
+from latentia.inference.chains import Chains, from_draws
 from latentia.inference.diagnostics import MIN_ESS, diagnose
-from latentia.inference.population import ABSENT, PopulationState, assign, initial_population, update_population
-from latentia.inference.problem import Draw, Posterior, Problem, State
+from latentia.inference.fixed_coordinates import FixedCoordinates, LikeliestGaussians
+from latentia.inference.problem import Draw, Posterior, Problem
 from latentia.inference.random import make_key
-from latentia.models.mixture import Mixture
-from latentia.models.parts import Array, Part, require_count, static
-from latentia.models.populations import DirichletProcess, Population
+from latentia.inference.sites import complete_draws, refuse_coupled_labels
+from latentia.models.parts import Part, require_choice, require_count, static
+from latentia.models.populations import DirichletProcess, Gaussian, Population
 
 LAST_STICK = 0.005
 """The mean weight of the last stick beyond which a truncation is too small."""
@@ -137,11 +136,7 @@ class NUTS(Engine):
         return True
 
     def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
-        if problem.labels_couple:
-            raise ValueError(
-                "NUTS can't sample unknown labels when the error scale depends on the classes, since they are discrete "
-                'and can\'t be summed out. Use Gibbs, or DistanceError(scale="shared"), or label every object.'
-            )
+        refuse_coupled_labels(problem, "NUTS")
         start = numpyro.infer.init_to_value(values=problem.initial_sites())
         kernel = numpyro.infer.NUTS(
             problem.program,
@@ -153,44 +148,33 @@ class NUTS(Engine):
         mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="sequential", progress_bar=self.progress)
         run_key, cluster_key = jax.random.split(jax.random.key(seed))
         mcmc.run(run_key)
-        draws = jax.device_get(_complete(problem, cluster_key, mcmc.get_samples()))
+        draws = jax.device_get(complete_draws(problem, cluster_key, mcmc.get_samples()))
         draws = jax.tree.map(lambda x: x.reshape(self.chains, self.draws, *x.shape[1:]), draws)
         return from_draws(draws, self.draws, int(mcmc.get_extra_fields()["diverging"].sum()))
-
-
-@jax.jit
-def _complete(problem: Problem, key: Array, samples: dict[str, Array]) -> Draw:
-    """Draws of the program's sites, with the clusters and labels that it sums out."""
-
-    def complete(key: Array, sites: dict[str, Array]) -> Draw:
-        mixture = Mixture(sites["cluster_log_weights"], sites["cluster_mean"], sites["cluster_tril"])
-        concentration = sites.get("concentration", getattr(problem.model.population, "concentration", None))
-        log_class_weights = jnp.log(sites.get("class_weights", jnp.ones(problem.model.n_classes)))
-        given = problem.labels[: len(sites["coordinates"])]
-        population = PopulationState(mixture, {"concentration": concentration}, log_class_weights, given, given)
-        population = assign(key, population, mixture.log_joint(sites["coordinates"]), given)
-        noise = {site: sites.get(site, value) for site, value in problem.noise.items()}
-        return record(State(problem.coordinates_at(sites), noise, population))
-
-    keys = jax.random.split(key, len(samples["coordinates"]))
-    return jax.lax.map(lambda item: complete(*item), (keys, samples))
 
 
 class PlugIn(Engine):
     """Fixes the coordinates without looking at labels (by MDS, or a fit to each signal), then estimates the rest.
 
     The noise is set to its best value, and the population is averaged over `draws` draws given the labelled objects'
-    coordinates. Each unlabelled object is then assigned alone.
+    coordinates. With `maximum_likelihood`, each class is instead the Gaussian of its objects' own mean and covariance.
+    Each unlabelled object is then assigned alone.
     """
 
     draws: int = static(default=200)
+    maximum_likelihood: bool = static(default=False)
 
     def check(self) -> None:
         require_count("draws", self.draws, 1)
+        require_choice("maximum_likelihood", self.maximum_likelihood, (True, False))
+
+    def run(self, problem: Problem, seed: int, declared: Population) -> tuple[Problem, Posterior]:
+        if self.maximum_likelihood and declared != Gaussian():
+            raise ValueError(f"maximum_likelihood needs population=Gaussian(), without a prior; got {declared!r}.")
+        return super().run(problem, seed, declared)
 
     def sampled(self, problem: Problem) -> Problem:
-        model = _PopulationModel(problem.model.population, problem.model.n_classes)
-        return _FixedCoordinates(model, problem.labels, problem.classed(problem.coordinates), problem.noise)
+        return (LikeliestGaussians if self.maximum_likelihood else FixedCoordinates).of(problem)
 
     def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
         posterior = Gibbs(chains=1, draws=self.draws, progress=False).sample(self.sampled(problem), seed, give_up)
@@ -201,22 +185,3 @@ class PlugIn(Engine):
             return draws._replace(coordinates=coordinates, labels=np.broadcast_to(problem.labels[:n], shape))
 
         return posterior._replace(draws=restore(posterior.draws), snapshots=restore(posterior.snapshots))
-
-
-class _PopulationModel(Part):
-    population: Population
-    n_classes: int = static()
-
-
-class _FixedCoordinates(Problem):
-    def start(self, key: Array) -> State:
-        population = initial_population(key, self.model.population, self.model.n_classes, self.coordinates, self.labels)
-        return State(self.coordinates, self.noise, population)
-
-    def sweep(self, key: Array, state: State, rate: Array) -> State:
-        assign_key, update_key = jax.random.split(key)
-        log_joint = state.population.mixture.log_joint(self.coordinates)
-        population = assign(assign_key, state.population, log_joint, jnp.where(self.labels < 0, ABSENT, self.labels))
-        return state._replace(
-            population=update_population(update_key, self.model.population, population, self.coordinates)
-        )

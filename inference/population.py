@@ -8,10 +8,10 @@ import numpyro.distributions as dist
 
 from latentia.inference.clusters import draw_clusters, moments, update_hyper
 from latentia.inference.random import categorical, log_gamma
-from latentia.inference.sticks import draw_weights, reorder
+from latentia.inference.sticks import draw_finite_weights, draw_weights, reorder
 from latentia.models.mixture import Mixture, log_membership
 from latentia.models.parts import Array, Value, is_learned
-from latentia.models.populations import DirichletProcess, Population
+from latentia.models.populations import DirichletProcess, FiniteMixture, Population
 
 ABSENT = -2
 """The class index of a row that only pads an array."""
@@ -83,6 +83,10 @@ def update_population(key: Array, population: Population, state: PopulationState
         source, filled = (jnp.arange(len(places))[:, None], moves.argmax(-1)), moves.any(-1)
         sums = jax.tree.map(lambda x: jnp.where(filled.reshape(filled.shape + (1,) * (x.ndim - 2)), x[source], 0), sums)
         hyper["concentration"], log_weights = draw_weights(weight_key, population, concentration, sums.count)
+    elif isinstance(population, FiniteMixture):
+        hyper["concentration"], log_weights = draw_finite_weights(
+            weight_key, population, hyper["concentration"], sums.count
+        )
 
     mixture = Mixture(log_weights, *draw_clusters(cluster_key, population.base, hyper, sums))
     log_class_weights = jax.nn.log_softmax(log_gamma(class_key, 1 + sums.count.sum(1)))

@@ -1,4 +1,4 @@
-"""The update of a truncated Dirichlet process's weights and concentration, given the clusters' sizes."""
+"""The update of a mixture's weights and concentration, given the clusters' sizes."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ from jax.scipy.special import betaln
 
 from latentia.inference.random import accept, grid_step, log_gamma
 from latentia.models.parts import Array, is_learned
-from latentia.models.populations import DirichletProcess, break_sticks
+from latentia.models.populations import DirichletProcess, FiniteMixture, break_sticks
 
 
 def reorder(key: Array, process: DirichletProcess, concentration: Array, counts: Array) -> tuple[Array, Array]:
@@ -63,3 +63,20 @@ def draw_weights(key: Array, process: DirichletProcess, concentration: Array, co
             concentration_key, process.concentration, log_sticks, concentration, log_left.size**-0.5
         )
     return concentration, break_sticks(log_taken, log_left)
+
+
+def draw_finite_weights(key: Array, finite: FiniteMixture, concentration: Array, counts: Array) -> tuple[Array, Array]:
+    """The concentration with the weights integrated out, then the weights."""
+    concentration_key, weight_key = jax.random.split(key)
+
+    def log_rising(value: Array, count: Array) -> Array:
+        """The sum of log Gamma(value + count) / Gamma(value), up to a constant that would swamp it in float32."""
+        return -jnp.where(count > 0, betaln(value, jnp.maximum(count, 1)), 0).sum()
+
+    def log_assignments(value: Array) -> Array:
+        return log_rising(value / finite.n_clusters, counts) - log_rising(value, counts.sum(1))
+
+    if is_learned(finite.concentration):
+        width = 1.5 * jax.lax.rsqrt((counts > 0).sum() + 1.0)
+        concentration = grid_step(concentration_key, finite.concentration, log_assignments, concentration, width)
+    return concentration, jax.nn.log_softmax(log_gamma(weight_key, concentration / finite.n_clusters + counts))

@@ -13,7 +13,7 @@ from latentia.inference.observed import Matrix, one_thread
 from latentia.inference.stacking import Ranking, Stack, Training
 from latentia.models.distances import DistanceError, DistanceModel
 from latentia.models.parts import Array
-from latentia.models.populations import DirichletProcess, Gaussian, Population
+from latentia.models.populations import DirichletProcess, FiniteMixture, Gaussian, Population
 
 DIMS = (2, 4, 8, 16, 32, 64, 128)
 POWERS = (1.0, 0.5)
@@ -34,7 +34,9 @@ def open_variants(
     free = dim is None
     dims = DIMS if dim is None else (dim,)
     powers = (error.power,) if error.power else POWERS
-    kinds = (False, True) if free and population is None else (isinstance(population, DirichletProcess),)
+    # A finite mixture has no closed form. It lies between the two that have, so either may speak for it.
+    either = free and isinstance(population, FiniteMixture | None)
+    kinds = (False, True) if either else (isinstance(population, DirichletProcess | FiniteMixture),)
     scales = ("shared",) if n_classes == 1 else (error.scale,) if error.scale else ("shared", "within_between")
     return [
         Variant(size, clustered, error.replace(scale=scale, power=power))
@@ -95,7 +97,7 @@ class Selection(NamedTuple):
             ClassicalScaling.fit(rows.squares[1.0][completion.anchors], 0),
         )
         leader = variants[choose_leader(variants, ranking.losses, spectrum)]
-        # Only sampling honours a prior that was given by hand.
+        # Only sampling honours a prior that was given by hand, or a finite mixture.
         plain = population in (None, Gaussian(), DirichletProcess())
         stacked = plain and n_classes > 1 and (dim is None or dim > MOST_PREDICTED)
         population = population or (DirichletProcess() if leader.clustered else Gaussian())

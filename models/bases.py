@@ -82,6 +82,11 @@ class Base(Part):
         offset = numpyro.sample("cluster_offset", dist.Normal().expand((*shape, dim)).to_event())
         return hyper["loc"] + matvec(self.mean_tril(hyper, tril), offset), tril
 
+    def sites(self, hyper: dict[str, Array], mean: Array, tril: Array) -> dict[str, Array]:
+        """Values of the sites at which `sample` gives these clusters."""
+        offset = matvec(invert_lower(self.mean_tril(hyper, tril)), mean - hyper["loc"])
+        return hyper | {"cluster_tril": tril, "cluster_offset": offset}
+
 
 class NormalInverseWishart(Base):
     """The paper's base measure: a cluster's mean has the cluster's own covariance divided by `kappa`."""

@@ -23,6 +23,7 @@ from latentia.inference.signal_sampler import SignalProblem
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.mixture import Mixture
 from latentia.models.noise import Samples
+from latentia.models.populations import FiniteMixture
 from latentia.models.signals import SignalModel, signal_program
 
 REPLICATES, SWEEPS = 3000, 12
@@ -169,10 +170,10 @@ def test_signal_sampler_is_exact(population, noises, labels):
 @pytest.mark.parametrize(
     ("population", "error"),
     [
-        (lt.Gaussian(), lt.DistanceError("per_class", floor=0.05)),
+        (FiniteMixture(n_clusters=2), lt.DistanceError("per_class", floor=0.05)),
         (lt.DirichletProcess(lt.SemiConjugate(), truncation=4), lt.DistanceError("shared", "student", floor=0.05)),
     ],
-    ids=["gaussian", "process"],
+    ids=["finite", "process"],
 )
 def test_distance_sampler_is_exact(population, error):
     score, name = distance_score(population, error, SOME_UNKNOWN)

@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 import latentia as lt
 from latentia.inference.population import assign, initial_population, update_population
 from latentia.inference.random import grid_step, log_gamma, make_key
+from latentia.models.populations import FiniteMixture
 
 POINTS = np.array([[-1.0, 0.2], [-0.7, 0.0], [0.1, 0.9], [0.9, -0.3], [1.4, -0.5]])
 KAPPA, DF, SCALE, CHAINS = 0.5, 4.0, 0.6, 6000
@@ -41,6 +42,10 @@ def urn_prior(counts, alpha):
     return np.prod(alpha * special.gamma(counts[counts > 0])) / special.poch(alpha, counts.sum())
 
 
+def dirichlet_prior(counts, alpha):
+    return np.prod(special.poch(alpha / len(counts), counts)) / special.poch(alpha, counts.sum())
+
+
 def enumerated(assignments, prior, slots):
     weights = Counter()
     for assignment in assignments:
@@ -52,10 +57,23 @@ def enumerated(assignments, prior, slots):
     return {key: weight / weights.total() for key, weight in weights.items()}
 
 
-@pytest.mark.parametrize("truncation", [3, 24])
-def test_partition_probabilities(truncation):
-    base = lt.NormalInverseWishart(loc=0, kappa=KAPPA, df=DF, scale=SCALE)
-    process, labels = lt.DirichletProcess(base, truncation).resolve(np.zeros(2), np.ones(2)), np.zeros(5, int)
+BASE = lt.NormalInverseWishart(loc=0, kappa=KAPPA, df=DF, scale=SCALE)
+THREE_SLOTS = list(itertools.product(range(3), repeat=5))
+PARTITIONS = {partition(assignment) for assignment in itertools.product(range(5), repeat=5)}
+
+
+@pytest.mark.parametrize(
+    ("population", "assignments", "prior"),
+    [
+        (lt.DirichletProcess(BASE, 3), THREE_SLOTS, stick_prior),
+        # So long a stick is the untruncated process, whose partitions follow the Polya urn.
+        (lt.DirichletProcess(BASE, 24), PARTITIONS, urn_prior),
+        (FiniteMixture(BASE, 3, dist.Gamma(1.0, 1.0)), THREE_SLOTS, dirichlet_prior),
+    ],
+    ids=["truncated", "untruncated", "finite"],
+)
+def test_partition_probabilities(population, assignments, prior):
+    process, labels = population.resolve(np.zeros(2), np.ones(2)), np.zeros(5, int)
     points = jax.numpy.asarray(POINTS)
 
     def sweep(state, keys):
@@ -70,10 +88,7 @@ def test_partition_probabilities(truncation):
     found = Counter(
         map(partition, np.asarray(jax.jit(jax.vmap(chain))(jax.random.split(make_key(0), CHAINS))).tolist())
     )
-    if truncation == 3:
-        expected = enumerated(itertools.product(range(3), repeat=5), stick_prior, 3)
-    else:  # so long a stick is the untruncated process, whose partitions follow the Polya urn
-        expected = enumerated({partition(a) for a in itertools.product(range(5), repeat=5)}, urn_prior, 5)
+    expected = enumerated(assignments, prior, min(process.n_slots, 5))
     assert set(found) <= set(expected)
     assert stats.chisquare([found[key] for key in expected], CHAINS * np.array(list(expected.values()))).pvalue > 1e-4
 

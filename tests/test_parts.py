@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import latentia as lt
 from latentia.inference.batches import map_blocks, padded_size
 from latentia.labels import encode_labels
+from latentia.models.populations import FiniteMixture
 
 positive = st.floats(0.01, 100)
 
@@ -52,9 +53,11 @@ def test_a_new_number_compiles_nothing():
         (lambda: lt.SpeckleNoise(looks=0), "looks must be"),
         (lambda: lt.GaussianNoise(dist.Normal()), "prior of scale"),
         (lambda: lt.DirichletProcess(truncation=1), "truncation must be"),
+        (lambda: FiniteMixture(n_clusters=1), "n_clusters must be"),
+        (lambda: lt.SpeckleNoise(looks="many"), "looks must be a number"),
         (lambda: lt.DirichletProcess(20), "base must be"),
         (lambda: lt.NormalInverseWishart(scale=[[1, 2], [2, 1]]), "positive definite"),
-        (lambda: lt.DistanceError("within"), "scale must be one of"),
+        (lambda: lt.DistanceError("within"), "within_between"),
         (lambda: lt.Gibbs(chains=0), "chains must be"),
         (lambda: lt.Forward(lambda t, a: a, {"b": dist.Normal()}), "must take t and then"),
         (lambda: lt.Forward(lambda t, a: a, {"a": 1.0}), "continuous NumPyro distribution"),
