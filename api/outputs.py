@@ -12,13 +12,13 @@ from typing import Any, TextIO
 import pandas as pd
 
 # Some locales split cells at a semicolon or a tab whatever the file's separator, so a cell can begin there too.
-FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+FORMULA = re.compile(r'(^|[;\t\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 HARMLESS = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?")
 
 
 def _is_stream(path: Path) -> bool:
     """Whether the path is a device or a pipe, which can be written to but not replaced."""
-    return path.exists() and not (path.is_file() or path.is_dir())
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())
 
 
 def _scratch_beside(target: Path) -> tempfile.TemporaryDirectory:
@@ -32,13 +32,13 @@ def check_output(path: str | os.PathLike, inputs: Iterable[str | os.PathLike] = 
         return
     target = Path(path).resolve()
     for source in map(Path, inputs):
-        if target == source.resolve() or (target.exists() and source.exists() and target.samefile(source)):
+        if target == source.resolve() or (all(map(os.path.exists, (target, source))) and target.samefile(source)):
             raise ValueError(f"The output {path} would replace {source}. Give it another name.")
-    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+    if os.path.isdir(target) or os.fspath(path).endswith(("/", os.sep)):
         raise ValueError(f"The output {path} is a folder. Name a file in it.")
     if not target.parent.is_dir():
         raise ValueError(f"The output {path} can't be written: there is no folder {target.parent}.")
-    if target.exists() and not os.access(target, os.W_OK):
+    if os.path.exists(target) and not os.access(target, os.W_OK):
         raise ValueError(f"The output {path} can't be written: the file is read-only.")
     try:
         with _scratch_beside(target) as folder:
@@ -68,7 +68,8 @@ def as_spreadsheet_text(value: Any) -> Any:
     """Text that a spreadsheet would take for a formula, behind an apostrophe. A signed number is no formula."""
     if not isinstance(value, str) or HARMLESS.fullmatch(value):
         return value
-    return FORMULA.sub(r"\1'", value)
+    # The csv module leaves a bare carriage return unquoted, and it would end the row.
+    return FORMULA.sub(r"\1'", re.sub(r"\r\n?", "\n", value))
 
 
 def write_csv(frame: pd.DataFrame, output: str | os.PathLike | TextIO) -> None:
