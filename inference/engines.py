@@ -13,7 +13,7 @@ from latentia.inference.fixed_coordinates import FixedCoordinates, LikeliestGaus
 from latentia.inference.problem import Draw, Posterior, Problem
 from latentia.inference.random import make_key
 from latentia.inference.sites import complete_draws, refuse_coupled_labels
-from latentia.models.parts import Part, require_choice, require_count, static
+from latentia.models.parts import Array, Part, require_choice, require_count, static
 from latentia.models.populations import DirichletProcess, Gaussian, Population
 
 LAST_STICK = 0.005
@@ -24,6 +24,15 @@ KEPT = 400
 
 HOPELESS = 0.5
 """A run ends early if, at its pace, the whole budget would give less than this share of the wanted sample size."""
+
+NUTS_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "n_steps": "num_steps",
+    "acceptance_rate": "accept_prob",
+    "step_size": "adapt_state.step_size",
+}
+"""ArviZ's names, and NumPyro's."""
 
 Stop = Callable[[Posterior], bool]
 
@@ -144,13 +153,21 @@ class NUTS(Engine):
             target_accept_prob=self.target_accept,
             max_tree_depth=self.max_tree_depth,
         )
-        lengths = {"num_warmup": self.warmup, "num_samples": self.draws, "num_chains": self.chains}
-        mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="sequential", progress_bar=self.progress)
-        run_key, cluster_key = jax.random.split(jax.random.key(seed))
-        mcmc.run(run_key)
-        draws = jax.device_get(complete_draws(problem, cluster_key, mcmc.get_samples()))
+
+        def chain(key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+            mcmc = numpyro.infer.MCMC(
+                kernel, num_warmup=self.warmup, num_samples=self.draws, progress_bar=self.progress
+            )
+            mcmc.run(key, extra_fields=tuple(NUTS_STATS.values()))
+            return mcmc.get_samples(), {name: mcmc.get_extra_fields()[field] for name, field in NUTS_STATS.items()}
+
+        # Compiled whole, the start is one compilation and not hundreds of small ones. A progress bar rules that out.
+        cluster_key, *keys = jax.random.split(make_key(seed), 1 + self.chains)
+        runs = map(chain if self.progress else jax.jit(chain), keys)
+        sites, stats = jax.tree.map(lambda *parts: np.concatenate(parts), *runs)
+        draws = jax.device_get(complete_draws(problem, cluster_key, sites))._replace(stats=stats)
         draws = jax.tree.map(lambda x: x.reshape(self.chains, self.draws, *x.shape[1:]), draws)
-        return from_draws(draws, self.draws, int(mcmc.get_extra_fields()["diverging"].sum()))
+        return from_draws(draws, self.draws, int(stats["diverging"].sum()))
 
 
 class PlugIn(Engine):

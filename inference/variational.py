@@ -17,14 +17,16 @@ from numpyro.distributions import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 from tqdm import tqdm
 
-from latentia.inference.chains import from_draws
+from latentia.inference.chains import Chains, from_draws
 from latentia.inference.engines import Engine, Stop
 from latentia.inference.fixed_coordinates import FixedCoordinates
+from latentia.inference.population import PopulationState
 from latentia.inference.problem import Posterior, Problem
 from latentia.inference.random import make_key, normal
 from latentia.inference.sites import complete_draws, refuse_coupled_labels
 from latentia.models.linalg import matmul, matvec
 from latentia.models.parts import Array, require_above, require_count, static
+from latentia.models.populations import Population
 
 BATCH = 256
 LEAST_STEPS = 2000
@@ -84,7 +86,9 @@ class Program(NamedTuple):
     @classmethod
     def start(cls, problem: Problem, key: Array) -> tuple["Program", Guide]:
         """From the plug-in fit, since a gradient can't find a mixture's clusters from afar."""
-        sites = _population_sites(FixedCoordinates.of(problem), key) | problem.initial_sites()
+        chains = Chains(FixedCoordinates.of(problem), key, 1, 0, lambda sweeps: None)
+        chains.advance(START_SWEEPS)
+        sites = _population_sites(problem.model.population, chains.states.population) | problem.initial_sites()
         unravel: dict[str, Any] = {}
 
         @jax.jit
@@ -128,13 +132,9 @@ class Program(NamedTuple):
 
 
 @jax.jit
-def _population_sites(fixed: FixedCoordinates, key: Array) -> dict[str, Array]:
-    start = jax.tree.map(lambda x: x.astype(x.dtype), fixed.start(key))
-    state = jax.lax.fori_loop(0, START_SWEEPS, lambda k, s: fixed.sweep(jax.random.fold_in(key, k), s, 0.0), start)
-    found = state.population
-    return fixed.model.population.sites(found.hyper, found.mixture) | {
-        "class_weights": jnp.exp(found.log_class_weights)
-    }
+def _population_sites(population: Population, chains: PopulationState) -> dict[str, Array]:
+    state = jax.tree.map(lambda x: x[0], chains)
+    return population.sites(state.hyper, state.mixture) | {"class_weights": jnp.exp(state.log_class_weights)}
 
 
 class SVI(Engine):
@@ -167,7 +167,7 @@ class SVI(Engine):
         def draw(guide: Guide) -> dict[str, Array]:
             return jax.lax.map(partial(program.draw, guide), jax.random.split(draw_key, self.draws))
 
-        draws = jax.device_get(complete_draws(problem, cluster_key, draw(guide)))
+        draws = jax.device_get(complete_draws(problem, cluster_key, jax.device_get(draw(guide))))
         return from_draws(jax.tree.map(lambda x: x[None], draws), steps, 0)
 
     def _optimise(self, program: Program, guide: Guide, key: Array, rng: np.random.Generator) -> tuple[Guide, int]:
