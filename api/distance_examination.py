@@ -1,6 +1,6 @@
 """A fitted `DissimilarityClassifier` beside its distances. Draws and data are read from `idata_`."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import ClassVar
 
 import jax
@@ -91,8 +91,7 @@ class DistanceExamination(Examination):
 
     def snapshots(self) -> list[Snapshots]:
         draws, n = self.model._predictor.draws, len(self.classes)
-        draws = draws._replace(coordinates=draws.coordinates[:, :n], labels=draws.labels[:, :n])
-        return [Snapshots(np.arange(len(self.model.classes_)), np.arange(n), draws)]
+        return [Snapshots(np.arange(len(self.model.classes_)), np.arange(n), draws.coordinates[:, :n], draws.mixture)]
 
     def _by_pair(self, values: Array) -> dict[str, Variable]:
         return {"distances": Variable(np.asarray(values, np.float32), {"pair": range(self.n_pairs)})}
@@ -134,3 +133,6 @@ class DistanceExamination(Examination):
         found = numpyro.infer.log_likelihood(program, sites, batch_ndims=2)["distances"]
         log_slope = error.log_slope(pairs.distances ** (1 / error.power)) - np.log(self.model.unit_)
         return dataset(self._by_pair(np.asarray(found) + log_slope.astype(np.float32))).assign_coords(draw=draws)
+
+    def measure(self) -> Hashable:
+        return float(self.model._model.error.power)

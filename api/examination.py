@@ -1,6 +1,6 @@
 """What checks, predictive draws and plots need to know of a fitted model, whatever its measurement."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from latentia.inference.diagnostics import spread_out
-from latentia.inference.problem import Draw
+from latentia.models.mixture import Mixture
 from latentia.models.parts import Array
 from latentia.report import Variable
 
@@ -25,7 +25,8 @@ class Snapshots(NamedTuple):
 
     classes: Array  # indices, in the order of the mixtures
     rows: Array  # of the training objects
-    draws: Draw
+    coordinates: Array  # (draw, row, coordinate)
+    mixtures: Mixture  # (draw, class, cluster)
 
 
 class Examination:
@@ -75,4 +76,12 @@ class Examination:
         raise NotImplementedError
 
     def log_likelihood(self, draws: Array) -> xr.Dataset:
+        raise NotImplementedError
+
+    def leave_one_out(self) -> Array:
+        """log p(object | its class, all other objects), and NaN where that takes a refit."""
+        return np.full(len(self.classes), np.nan)
+
+    def measure(self) -> Hashable:
+        """Equal for two models of the same data if their likelihoods are densities of the same quantities."""
         raise NotImplementedError
