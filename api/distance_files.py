@@ -16,7 +16,7 @@ from latentia.matrices import expand_condensed
 from latentia.models.parts import Array
 from latentia.pair_lists import PairList
 from latentia.phylip import count_in, read_counted
-from latentia.tables import Table, counts_up, has_fractions, has_text, ids_in, is_id_name, number_in
+from latentia.tables import Table, counts_up, has_fractions, has_text, ids_in, is_id_name, number_in, refuse_total
 
 
 def read_distances(
@@ -74,9 +74,7 @@ def _read_staircase(table: Table) -> pd.DataFrame:
     refuse_too_many(width * width)
     frame = table.read(width, [0] * has_ids, header=False, ragged=True)
     values, n = frame.iloc[:, int(has_ids) :].to_numpy(), len(frame)
-    if values.shape[1] < n or not np.isnan(values[np.triu(np.ones(values.shape, bool), 1)]).all():
-        raise ValueError("it begins as a lower triangle, but its rows don't go on growing by one cell each.")
-    _refuse_short_rows(table, header=False, first=1 + has_ids, values=values)
+    _check_triangle(table, values, header=False, has_ids=has_ids)
     ids, values = ids_in(frame[0]).tolist() if has_ids else None, values[:, :n]
     if np.nan_to_num(values.diagonal()).any():
         if ids is not None and not table.titles:
@@ -90,15 +88,21 @@ def _with_diagonal(lower: Array) -> Array:
     return np.pad(lower, ((1, 0), (0, 1)), constant_values=np.nan)
 
 
-def _refuse_short_rows(table: Table, *, header: bool, first: int, values: Array) -> None:
-    """A lower triangle's first row has `first` cells. A row that ends before the diagonal may have lost any of them."""
-    if np.isnan(values.diagonal()).any():
-        for length, (line, row) in enumerate(table.scan(header), first):
-            if len(row) < length - (header and np.isnan(values.diagonal()).all()):
+def _is_lower(values: Array) -> bool:
+    return not np.triu(~np.isnan(values), 1).any()
+
+
+def _check_triangle(table: Table, values: Array, *, header: bool, has_ids: bool) -> None:
+    """A row that ends off the diagonal may have lost or gained a cell anywhere."""
+    if not _is_lower(values) or (not header and len(values) > values.shape[1]):
+        raise ValueError("it begins as a lower triangle, but its rows don't go on growing by one cell each.")
+    if (is_absent := np.isnan(values.diagonal())).any():
+        for length, (line, row) in enumerate(table.scan(header), has_ids + (not is_absent.all())):
+            if len(row) < length:
                 raise ValueError(f"line {line} has {len(row)} cells, and should have {length}. Is it cut short?")
 
 
-def diagonal_of(table: Table, header: bool, ids: bool) -> list[str]:
+def _diagonal(table: Table, header: bool, ids: bool) -> list[str]:
     """The cells on the diagonal of the first rows, if they have such a header and such a column of ids."""
     return [row[place] for place, row in enumerate(table.rows[header:], ids) if place < len(row)]
 
@@ -112,7 +116,7 @@ def find_borders(table: Table, training: pd.Index | None = None) -> tuple[bool, 
     (corner, *top), left = table.rows[0], table.column(0)
     width = table.extent
     if not corner:
-        if not has_text([*top, *left]) and not any(diagonal_of(table, True, True)):
+        if not has_text([*top, *left]) and not any(_diagonal(table, True, True)):
             if has_fractions(top):
                 return False, False
             raise ValueError(
@@ -126,20 +130,20 @@ def find_borders(table: Table, training: pd.Index | None = None) -> tuple[bool, 
             return True, True
         if training is not None and training.isin(top).any():
             return True, corner not in training
-        has_no_ids = _is_zero(diagonal_of(table, True, False)) or has_fractions(left)
-        return True, _is_zero(diagonal_of(table, True, True)) or not has_no_ids
+        has_no_ids = _is_zero(_diagonal(table, True, False)) or has_fractions(left)
+        return True, _is_zero(_diagonal(table, True, True)) or not has_no_ids
     if has_text([corner]):
         if not has_text(left):
-            return True, not _is_zero(diagonal_of(table, True, False))
+            return True, not _is_zero(_diagonal(table, True, False))
         return False, True
-    if _is_zero(diagonal_of(table, False, False)):
+    if _is_zero(_diagonal(table, False, False)):
         return False, False
     if len(table.names) > len(table.rows[0]):
         return True, True
-    if _is_zero(diagonal_of(table, True, False)) or (width > 2 and counts_up(table.rows[0][:width])):
+    if _is_zero(_diagonal(table, True, False)) or (width > 2 and counts_up(table.rows[0][:width])):
         return True, has_text(left)
     fits_as_it_is = training is not None and width == len(training)
-    return False, has_text(left) or (_is_zero(diagonal_of(table, False, True)) and not fits_as_it_is)
+    return False, has_text(left) or (_is_zero(_diagonal(table, False, True)) and not fits_as_it_is)
 
 
 def _read_grid(table: Table, training: pd.Index | None) -> pd.DataFrame:
@@ -148,31 +152,34 @@ def _read_grid(table: Table, training: pd.Index | None) -> pd.DataFrame:
     width = len(names) if names else max(table.extent, min(map(len, table.rows)) - 1)
     if width <= has_ids:
         raise ValueError("it has no column of distances. Cells are separated by commas, semicolons, tabs or spaces.")
-    if _is_zero(diagonal_of(table, header, has_ids)):
+    if _is_zero(_diagonal(table, header, has_ids)):
         refuse_too_many((width - has_ids) ** 2)
     is_lower = header and len(table.rows) > 1 and len(table.rows[1]) <= 1 + has_ids < width
     frame = table.read(width, [0] * has_ids, header=header, ragged=is_lower)
     values = frame.iloc[:, int(has_ids) :].to_numpy(float)
     if is_lower:
-        _refuse_short_rows(table, header=True, first=1 + has_ids, values=values)
+        _check_triangle(table, values, header=True, has_ids=has_ids)
     rows, columns = ids_in(frame[0]).tolist() if has_ids else None, names and names[has_ids:]
     if columns and not rows and counts_up(columns) and (training is None or not training.isin(columns).all()):
         columns = None
     if columns and "" in columns:
         raise ValueError(f"column {columns.index('') + 1 + has_ids} has no id.")
-    if rows and columns and rows[:-1] == columns[1:] and np.isnan(values[np.triu_indices_from(values, 1)]).all():
+    if rows and rows[-1] not in (columns or []):
+        refuse_total(frame[0])
+    if rows and columns and rows[:-1] == columns[1:] and _is_lower(values):
         return pd.DataFrame(_with_diagonal(values), *[[columns[0], *rows]] * 2)  # as R prints a dist
     if values.shape[0] == values.shape[1]:
-        if rows and columns and _were_renamed_by_r(rows, columns):
+        if rows and columns and _were_respelled(rows, columns):
             columns = rows
         elif not (rows and columns) and not np.nan_to_num(values.diagonal()).any():
             rows = columns = rows or columns
     return pd.DataFrame(values, rows, columns, copy=False)
 
 
-def _were_renamed_by_r(rows: list[str], columns: list[str]) -> bool:
-    """R's data frames put an X before a column's name that begins with a digit, and a dot for a space or a dash."""
-    return all(re.sub(r"[^\w.]", ".", row) in (name, name[1:]) for row, name in zip(rows, columns, strict=True))
+def _were_respelled(rows: list[str], columns: list[str]) -> bool:
+    """Whether the header is the rows' ids in another letter case, or with R's X before a digit and dot for a space."""
+    plain = [[re.sub(r"\W", ".", re.sub(r"^X(?=[\d_])", "", name)).lower() for name in ids] for ids in (rows, columns)]
+    return plain[0] == plain[1] and set(rows) != set(columns)
 
 
 def _completed(matrix: pd.DataFrame) -> pd.DataFrame:
@@ -180,15 +187,19 @@ def _completed(matrix: pd.DataFrame) -> pd.DataFrame:
     rows, columns = matrix.axes
     if len(rows) != len(columns) or not rows.isin(columns).all():
         return matrix
-    values = np.array(matrix if rows.equals(columns) else matrix[rows], float)
+    matrix = matrix if rows.equals(columns) else matrix[rows]
+    values = matrix.to_numpy()
     # Without ids, only the diagonal tells a square matrix from as many new objects as training ones.
     if is_positional(rows) and np.nan_to_num(values.diagonal()).any():
         return matrix
-    filled, lower = (values != 0) & ~np.isnan(values), np.tri(len(values), k=-1, dtype=bool)
-    halves = [half for half in (lower, lower.T) if not (filled & half).any()]
-    gaps = np.isnan(values) | (halves[0] if len(halves) == 1 and len(values) > 2 else False)
-    values[gaps] = values.T[gaps]
-    np.fill_diagonal(values, np.where(np.isnan(values.diagonal()), 0, values.diagonal()))
+    gaps, lower = np.isnan(values), np.tri(len(values), k=-1, dtype=bool)
+    filled = (values != 0) & ~gaps
+    if len(empty := [half for half in (lower, lower.T) if not filled.any(where=half)]) == 1 and len(values) > 2:
+        gaps |= empty[0]
+    if not gaps.any():
+        return matrix
+    values = np.where(gaps, values.T, values)
+    np.fill_diagonal(values, np.where(gaps.diagonal(), 0, values.diagonal()))
     return pd.DataFrame(values, rows, rows, copy=False)
 
 

@@ -12,7 +12,7 @@ from latentia.inputs import format_of, load_array, reading
 from latentia.models.parts import Array
 from latentia.pair_lists import PairList
 from latentia.phylip import count_in
-from latentia.signal_files import as_long, sample_columns
+from latentia.signal_files import DATE, as_long, sample_columns
 from latentia.tables import Table, has_text, number_in
 
 Kind = Literal["distances", "signals"]
@@ -48,7 +48,10 @@ def _kind(path: Path, encoding: str | None) -> Kind | None:
     except ValueError:
         pairs = None
     if pairs:
-        return "distances" if pairs.shares_ids() and has_text(table.column(pairs.second)) else None
+        first, second = table.column(pairs.first), table.column(pairs.second)
+        # In a long table of signals, the second column is a time, or a channel that recurs for each id.
+        is_distinct = len(set(zip(first, second, strict=True))) == len(first)
+        return "distances" if has_text(second) and is_distinct and not any(map(DATE.match, second)) else None
     header, has_ids = find_borders(table)
     names, left = table.names[has_ids:] if header else [], set(table.column(0))
     rows = [row[has_ids : has_ids + CORNER] for row in table.rows[header : header + CORNER]]

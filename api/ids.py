@@ -1,5 +1,7 @@
 """Lining up DataFrames, labels and groups by the objects' ids. Ids match as text, since files spell headers as text."""
 
+import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +24,14 @@ def as_text(index: pd.Index, what: str) -> pd.Index:
 
 def some(ids: pd.Index) -> str:
     return str(ids[:10].tolist()) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
+
+
+def warn_of_lookalikes(names: Any, what: str) -> None:
+    """Of different names that are one but for letter case, a final stop or a spreadsheet's ".0"."""
+    plain = pd.Index([re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name).casefold()) for name in list(names)])
+    if plain.has_duplicates:
+        alike = pd.Index(sorted(pd.Index(names)[plain.duplicated(keep=False)], key=str.casefold))
+        warnings.warn(f"The {what} {some(alike)} look alike, but count as different.", stacklevel=4)
 
 
 def places_of(index: pd.Index, ids: pd.Index, what: str) -> Any:

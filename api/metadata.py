@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from latentia.ids import as_text, is_positional, some
+from latentia.ids import as_text, is_positional, some, warn_of_lookalikes
 from latentia.inputs import reading
 from latentia.tables import Table, find_column, has_fractions, has_text, is_id_name, tidy
 
@@ -70,14 +69,8 @@ def as_labels(column: pd.Series, missing_label: Spellings) -> pd.Series:
             f"{numbers.index[:4].tolist()}. Labels are classes: choose another column, or give the classes names."
         )
     labels = with_gaps(column, missing_label)
-    names = pd.Series(labels.dropna().unique(), dtype=object)
-    if len(alike := names[names.map(_plainly).duplicated(keep=False)]):
-        warnings.warn(f"The labels {sorted(alike)[:10]} look alike, but count as different classes.", stacklevel=3)
+    warn_of_lookalikes(labels.dropna().unique(), "labels")
     return labels
-
-
-def _plainly(label: str) -> str:
-    return re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def read_labels(

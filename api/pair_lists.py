@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from latentia.ids import some
+from latentia.ids import some, warn_of_lookalikes
 from latentia.inputs import refuse_too_many
 from latentia.tables import Table, has_text, ids_in
 
@@ -40,25 +40,20 @@ class PairList:
             # With numbers for ids, it takes more rows than a matrix of three columns has, and an id that recurs.
             listed = cells[columns[0]] + cells[columns[1]]
             is_tall = len(table.rows) > 4 and (n_training is None or n_training > 3) and len(set(listed)) < len(listed)
-            if len(columns) > 3 or not is_tall or (len(names) == 3 and not names[0] and names[1]):
+            has_row_ids = not names[0] and (has_text(table.column(0)) if columns[0] else names[1])
+            if len(columns) > 3 or not is_tall or has_row_ids:
                 return None
         numeric = [place for place in columns if place not in text]
         named = [place for place in columns if names[place].lower() in VALUE_NAMES]
         values = named or (numeric[-1:] or columns[-1:] if len(columns) == 3 else numeric)
         if len(values) != 1:
             raise ValueError(f"it looks like a list of pairs, but has the columns {names}. Name one of them distance.")
-        ids = [place for place in (columns if len(columns) == 3 else text) if place != values[0]]
+        ids = [place for place in (columns if len(columns) == 3 else text[:2]) if place != values[0]]
         if len(ids) != 2:
             raise ValueError(
                 f"it looks like a list of pairs, but has the columns {names}. Keep two ids and a distance."
             )
         return cls(table, len(names), ids[0], ids[1], values[0], header=has_text([names[values[0]]]) or not top[0])
-
-    def shares_ids(self) -> bool:
-        """Whether an object stands in both columns of the first rows."""
-        return not set(self.table.column(self.first, self.header)).isdisjoint(
-            self.table.column(self.second, self.header)
-        )
 
     def read(self, training: pd.Index | None) -> pd.DataFrame:
         """New by training objects; or all by all; or, if the columns share no object, the first's by the second's."""
@@ -71,6 +66,7 @@ class PairList:
         codes, found = pd.factorize(names.ravel())
         (first, second), ids = codes.reshape(-1, 2).T, pd.Index(found)
         _refuse_conflicts(first, second, values, ids)
+        warn_of_lookalikes(found, "ids")
         if training is not None:
             is_new = ~ids.isin(training)
             if is_new.all():

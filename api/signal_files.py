@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,14 +12,24 @@ import numpy as np
 import pandas as pd
 
 from latentia.altimeter_files import read_echoes
-from latentia.ids import as_text, is_positional
+from latentia.ids import as_text, is_positional, some, warn_of_lookalikes
 from latentia.inputs import format_of, load_array, reading
 from latentia.metadata import Spellings, as_labels
 from latentia.signals import Signals
-from latentia.tables import Table, counts_up, find_column, has_fractions, has_text, ids_in, is_id_name, number_in
+from latentia.tables import (
+    Table,
+    counts_up,
+    find_column,
+    has_fractions,
+    has_text,
+    ids_in,
+    is_id_name,
+    number_in,
+    refuse_total,
+)
 
-DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b")
-DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
+DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?!\d)|\d{1,2}[- ][A-Z][a-z]{2}[- ]\d{2}")
+DAYS = ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y")
 DATE_FORMATS = [day + clock for day in DAYS for clock in ("", " %H:%M", " %H:%M:%S")]
 NUMBERED = re.compile(r"(\D*?)((?:(?<![a-z])-)?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)(\D*)", re.IGNORECASE | re.ASCII)
 Columns = dict[str, str | None]
@@ -125,21 +136,15 @@ def _read_long(table: Table, columns: Columns, date_format: str | None) -> Found
     numeric = [places["y"], places["yerr"], None if has_dates else places["t"]]
     frame = table.read(len(names), set(range(len(names))).difference(numeric), header=True)
     data = {role: frame[place] for place, role in roles.items()}
-    data["id"] = _signal_ids(data["id"])
+    refuse_total(ids_in(data["id"]))
     if has_dates:
         data["t"] = _days(data["t"], date_format)
     others = {
         name: column for name, column in _others(table, frame, names, roles).items() if name.lower() not in places
     }
     signals, labels = Signals.from_frame(pd.DataFrame(data | others, copy=False))
+    warn_of_lookalikes(signals.ids, "ids")
     return signals, None if labels is None else labels.astype(object).rename(names[places["label"] or 0])
-
-
-def _signal_ids(column: pd.Series) -> pd.Series:
-    ids = ids_in(column)
-    if re.fullmatch(r"(grand )?totals?:?|sum|average", last := ids.iloc[-1], re.IGNORECASE) and sum(ids == last) == 1:
-        raise ValueError(f"its last row, {last!r}, looks like a spreadsheet's total. Delete it, or give it another id.")
-    return ids
 
 
 def _others(table: Table, frame: pd.DataFrame, names: list[str], used: Iterable[int | None]) -> dict[str, pd.Series]:
@@ -223,11 +228,23 @@ def _read_wide(table: Table, columns: Columns, date_format: str | None, header: 
         times = _days(pd.Series(list(samples.values())), date_format).to_numpy()
     else:
         times = np.array([number_in(time) for time in samples.values()])
+    if key is not None:
+        refuse_total(ids_in(frame[key]))
+    others = _others(table, frame, names, [key, label, *samples])
+    if unnamed := [place for place in range(1, len(names)) if not names[place] and frame[place].notna().any()]:
+        raise ValueError(f"column {unnamed[0] + 1} has values but no name.")
+    numeric = [name for name, column in others.items() if column.dtype == float]
+    if strays := [name for name in numeric if re.search(r"\d", name) or not has_text([name])]:
+        warnings.warn(
+            f"In {table.path}, the columns {some(pd.Index(strays))} are not named like {names[min(samples)]!r}, and "
+            "count as constants, not as samples.",
+            stacklevel=3,
+        )
     order = np.argsort(times, kind="stable")
     signals = Signals.from_array(
         frame[list(samples)].to_numpy()[:, order],
         t=None if np.array_equal(times[order], np.arange(len(times))) else times[order],
-        ids=None if key is None else pd.Index(_signal_ids(frame[key]).tolist(), name="id"),
-        info=_others(table, frame, names, [key, label, *samples]),
+        ids=None if key is None else pd.Index(frame[key].tolist(), name="id"),
+        info=others,
     )
     return signals, None if label is None else frame[label].set_axis(signals.ids).rename(names[label])

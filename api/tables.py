@@ -16,11 +16,13 @@ from latentia import inputs
 from latentia.inputs import open_text, refuse_too_many
 
 SAMPLE_LINES, SAMPLE_CHARACTERS = 1000, 200_000
+MAX_COLUMNS = 100_000
 MISSING = frozenset(["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "None"])
 """How a missing number is spelled."""
 ID_NAMES = frozenset(["id", "ids", "sample", "sampleid", "samplename", "featureid", "name", "object", "query"])
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 Row = list[str]
 
@@ -93,6 +95,8 @@ class Table:
                 size += len(line)
             is_whole = not text.readline()
         separator = _separator(lines)
+        if max((line.count(separator) for line in lines[:12]), default=0) > MAX_COLUMNS:
+            raise ValueError(f"it has more than {MAX_COLUMNS:,} columns. Save it as a long table, or with numpy.save.")
         parsed = [[tidy(cell) for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
         records = [record for record, row in enumerate(parsed) if any(row)]
         if not records:
@@ -100,7 +104,7 @@ class Table:
         rows = [parsed[record] for record in records]
         if not is_whole:
             refuse_too_many(path.stat().st_size / size * sum(map(len, rows)) * _is_steady(rows))
-        n_titles = _count_titles(rows, records)
+        n_titles = _count_titles(rows, records, separator)
         titles, rows, records = rows[:n_titles], rows[n_titles:], records[n_titles:]
         return cls(path, encoding, separator, decimal or _decimal(rows, separator), titles, rows, records, is_whole)
 
@@ -221,14 +225,17 @@ def ids_in(column: pd.Series) -> pd.Series:
     return column
 
 
+def refuse_total(ids: pd.Series) -> None:
+    if TOTAL.fullmatch(last := ids.iloc[-1]) and (ids == last).sum() == 1:
+        raise ValueError(f"its last row, {last!r}, looks like a spreadsheet's total. Delete it, or give it another id.")
+
+
 def _fault(cell: str) -> str:
     if not (NUMBER.fullmatch(cell) or THOUSANDS.match(cell)):
         return "which is not a number. A missing number is an empty cell, NA or NaN."
-    mark = re.findall("[.,]", cell)[-1:] or ["."]
-    return (
-        f'which is unclear. If "{mark[0]}" is the decimal mark throughout, pass decimal="{mark[0]}". '
-        "Save numbers without marks between thousands."
-    )
+    marks = re.findall("[.,]", cell)
+    choice = f' If "{marks[0]}" is the decimal mark throughout, pass decimal="{marks[0]}".' if len(marks) == 1 else ""
+    return f"which is unclear.{choice} Save numbers without marks between thousands."
 
 
 def _tidied(column: pd.Series) -> pd.Series:
@@ -255,12 +262,14 @@ def _separator(lines: list[str]) -> str:
     return " " if 2 * counts[best] < counts[" "] else best
 
 
-def _count_titles(rows: list[Row], records: list[int]) -> int:
+def _count_titles(rows: list[Row], records: list[int], separator: str) -> int:
     """A title is one cell of text, a comment begins with #, and notes are pairs of cells above an empty row."""
     filled = [sum(map(bool, row)) for row in rows]
     count = 0
     for place, row in enumerate(rows[:-1]):
-        is_comment = row[0].startswith("#") and not is_id_name(row[0]) and filled[place] != max(filled[place + 1 :])
+        # A header may begin with # too, and then has a name for each column.
+        n_names = filled[place] - (row[0] == "#" and separator == " ")
+        is_comment = row[0].startswith("#") and not is_id_name(row[0]) and n_names != max(filled[place + 1 :])
         if not (is_comment or (has_text(row[:1]) and filled[place] < min(3, max(filled)))):
             break
         stands_apart = records[place + 1] > records[place] + 1 and filled[place + 1] >= max(3, max(filled) - 1)
@@ -271,8 +280,6 @@ def _count_titles(rows: list[Row], records: list[int]) -> int:
 
 def _decimal(rows: list[Row], separator: str) -> str:
     """By the numbers that leave no doubt, as 1,234 and 1.234 do. Without any, the one usual with the separator."""
-    if separator == ",":
-        return "."
     clear = [cell for row in rows for cell in row[1:50] if NUMBER.fullmatch(cell) and not THOUSANDS.fullmatch(cell)]
     commas, points = (sum(mark in cell for cell in clear) for mark in ",.")
     return "," if commas > points or (commas == points and separator == ";") else "."

@@ -11,9 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform
 
-from latentia import inputs
+from latentia import DissimilarityClassifier, inputs
 from latentia.distance_files import read_distances
 from latentia.file_kinds import file_kind
+from latentia.ids import align_square
+from latentia.matrices import read_training
 
 NAMES = ["007", "7", "NA", "Hook of H", "é-1", "1e3"]
 NUMBERS = ["101", "007", "55", "3", "12", "9"]
@@ -150,8 +152,10 @@ def test_archives_and_arrays_are_known_by_content(save):
 
 def test_quirks_of_names(save):
     matrix = matrix_of(["1 a", "b-c", "d", "e"])
-    assert_same(read_distances(save(matrix.set_axis(["X1.a", "b.c", "d", "e"], axis=1).to_csv())), matrix)
+    assert_same(read_distances(save(matrix.set_axis(["X1.a", "b.c", "D", "e"], axis=1).to_csv())), matrix)
     assert_same(read_distances(save(lines(triangle(matrix, 0), ","))), matrix)
+    with pytest.warns(UserWarning, match=r"\['a', 'A'\] look alike"):
+        assert read_distances(save("a,b,1\nb,c,2\nA,c,3\n")).shape == (4, 4)
     numbered = matrix_of([f"Seq {i}" for i in range(4)])
     assert_same(read_distances(save(phylip(triangle(numbered, 0)))), numbered)
     assert read_distances(save("2\nabcdefghij\nklmnopqrst0.5 \n")).loc["abcdefghij", "klmnopqrst"] == 0.5
@@ -190,11 +194,15 @@ SQUARE = ",a,b,c\na,0,1,2\nb,1,0,3\n"
     [
         ("\n \n", "empty"),
         (",a,b\n", "no rows"),
+        ("1," * 100_001, "more than 100,000 columns"),
         (SQUARE + "c,2,3", "line 4 has 3 cells"),
         (SQUARE + "c,2,3,0,5", "line 4 has 5 cells"),
         (SQUARE + "c,2,#DIV/0!,0", r"line 4, column 3 \(b\), has '#DIV/0!'"),
         (SQUARE + "c,2,3\x005,0", "NUL"),
         (SQUARE + "b,2,3,0", r"more than once in its rows: \['b'\]"),
+        (SQUARE + "c,2,3,0\nTotal,3,4,5", "spreadsheet's total"),
+        (",a,b,c\na,0\nb,1,5,0\nc,2,3,0\n", "don't go on growing"),
+        (",a,b,c\na,0\nb,1,0\nc,2\n", "line 4 has 2 cells, and should have 4"),
         (SQUARE + ",2,3,0", "row 4 has no id"),
         (SQUARE + '"c,2,3,0', "quote"),
         ("\ta\tb\na\t0\t1,234\nb\t1,234\t0\n", 'decimal=","'),
@@ -242,7 +250,7 @@ def test_too_many_values_are_refused(save, monkeypatch):
 def test_any_dialect_reads_as_the_clean_file(save, ids, separator, comma, quoting, ending, title, listed):
     matrix = matrix_of(ids)
     table = pd.DataFrame(pairs(matrix), columns=["from", "to", "km"]) if listed else matrix
-    decimal = "," if comma and separator in ";\t" else "."
+    decimal = "," if comma and separator != " " else "."
     quoting = quoting or 2 * (separator == " ")
     text = table.to_csv(sep=separator, decimal=decimal, quoting=quoting, lineterminator=ending, index=not listed)
     assert_same(read_distances(save(title + text)), matrix)
@@ -250,15 +258,18 @@ def test_any_dialect_reads_as_the_clean_file(save, ids, separator, comma, quotin
 
 @settings(max_examples=150)
 @given(form=st.sampled_from(sorted(WITH_IDS)), data=st.data())
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damage_is_refused_or_stays_where_it_is(save, form, data):
     matrix = matrix_of(["ab", "cd", "ef", "gh", "ij"])
     text = WITH_IDS[form](matrix)
     at = data.draw(st.integers(0, len(text) - 1))
     path = save(text[:at] + data.draw(st.sampled_from(["", *'\t\n",; x-#'])) + text[at + data.draw(st.booleans()) :])
     try:
-        found = read_distances(path).reindex(index=matrix.index, columns=matrix.index)
+        found = read_distances(path)
+        read_training(DissimilarityClassifier(), *align_square(found))
     except ValueError:
         return
+    found = found.reindex(index=matrix.index, columns=matrix.index)
     assert (abs(found - matrix) > 1e-9).sum(axis=None) <= 2
 
 

@@ -66,7 +66,7 @@ def test_a_word_that_may_be_a_gap_is_settled_by_the_caller(save):
 def test_numbered_classes_are_text_and_lookalikes_are_pointed_out(save):
     path = save("label\n-1\n1\n-999\n1\n")
     assert read_labels(path, pd.RangeIndex(4), missing_label="-999").labels.fillna("").tolist() == ["-1", "1", "", "1"]
-    with pytest.warns(UserWarning, match=r"\['Gut', 'gut'\] look alike"):
+    with pytest.warns(UserWarning, match=r"\['gut', 'Gut'\] look alike"):
         read_labels(save("id,label\na,gut\nb,Gut\n"), ["a", "b"])
 
 

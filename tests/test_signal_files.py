@@ -74,7 +74,8 @@ def test_named_columns_and_other_columns(save):
     ],
 )
 def test_a_wide_header_gives_the_times(save, names, times):
-    found = read_signals(save(WIDE.set_axis([*names, "label"], axis=1).assign(co2=[1, 2, 3]).to_csv()))
+    with pytest.warns(UserWarning, match=r"\['co2'\] .* count as constants"):
+        found = read_signals(save(WIDE.set_axis([*names, "label"], axis=1).assign(co2=[1, 2, 3], age=4).to_csv()))
     assert_read(found, times)
     assert found[0].constant("co2").tolist() == [1, 2, 3]
 
@@ -82,7 +83,8 @@ def test_a_wide_header_gives_the_times(save, names, times):
 @pytest.mark.parametrize(
     ("first", "second", "options"),
     [
-        ("1970-01-02", "1970-01-14T14:00+02:00", {}),
+        ("2 Jan 1970 00:00", "14 Jan 1970 12:00", {}),
+        ("1970-01-02T00:00", "1970-01-14T14:00+02:00", {}),
         ("02/01/1970 00:00", "14/01/1970 12:00", {}),
         ("1/2/1970 0:00", "1/14/1970 12:00", {}),
         ("1970010200", "1970011412", {"date_format": "%Y%m%d%H"}),
@@ -124,6 +126,7 @@ def test_bare_numbers_and_several_files(save, tmp_path):
         ("id,t,y\na,2024-01-31,2\na,2024-02-31,3\n", "'2024-02-31' can't be read as a date"),
         ("id,label,t,y\na,NA,1,2\n", 'missing_label="NA"'),
         ("id,label,t,y\na,x,1,2\na,z,2,2\n", "more than one label"),
+        ("id,,1,2\na,1,2,3\n", "column 2 has values but no name"),
         ("id,0,1\na,1,2\na,3,4\n", "more than once"),
         ("1.5,2,3\n4,5,6\n", "header=True or header=False"),
         ("1,0.2,0.5\n2,0.1,0.7\n1,0.3,0.3\n", "first column could hold ids, labels or samples"),
@@ -147,6 +150,7 @@ CELLS = st.sampled_from(["", "0", "1", "2.5", "a", "NA", "id", "t", "y", "label"
 
 @settings(max_examples=150)
 @given(st.sampled_from(["", "id,t,y\n", "id,0,1\n"]), st.lists(st.lists(CELLS, min_size=2, max_size=4), max_size=4))
+@pytest.mark.filterwarnings("ignore:.*count as constants")
 def test_nonsense_raises_only_value_errors_that_name_the_file(save, header, rows):
     path = save(header + "\n".join(map(",".join, rows)))
     try:
