@@ -22,6 +22,8 @@ from latentia.models.parts import Array, Part
 
 BLOCK = 16
 DRAWS = 32
+REPEATS = 4
+"""A point estimate has no draws to average over, and is repeated only to steady the integral."""
 POINTS = 16
 RIDGE = 0.02
 
@@ -34,7 +36,9 @@ class DistancePredictor(Part):
     @classmethod
     def build(cls, error: DistanceError, posterior: Posterior) -> "DistancePredictor":
         n_draws, n, dim = posterior.snapshots.coordinates.shape
-        rows = np.resize(spread_out(n_draws, DRAWS), DRAWS)
+        assert posterior.snapshots.mixture is not None
+        size = REPEATS if np.ptp(posterior.snapshots.mixture.mean, axis=0).max() < 1e-5 else DRAWS
+        rows = np.resize(spread_out(n_draws, size), size)
         draws = jax.tree.map(lambda x: x[rows], posterior.snapshots._replace(stats=None))
         covariance = (draws.coordinates.mT @ draws.coordinates).mean(0) / n + error.floor**2 * np.eye(dim)
         coordinates, labels = (pad_rows(x.swapaxes(0, 1), padded_size(n), 0).swapaxes(0, 1) for x in draws[:2])
@@ -105,8 +109,8 @@ class DistancePredictor(Part):
 
             return jax.vmap(given_class)(jnp.arange(len(draw.mixture.mean)), draw.mixture)
 
-        each = jax.lax.map(given_draw, (jax.random.split(key, DRAWS), draws))
-        return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(DRAWS), each.variance)
+        each = jax.lax.map(given_draw, (jax.random.split(key, len(draws.labels)), draws))
+        return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(len(draws.labels)), each.variance)
 
 
 @jax.jit
