@@ -126,7 +126,7 @@ class Writer(NamedTuple):
 def _at(place: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"In {place}: {error}") from error
 
 

@@ -1,5 +1,6 @@
 """Specs: a whole model, and named variants of it, as a dict or a TOML document."""
 
+import difflib
 import tomllib
 from collections.abc import Callable, Mapping
 from os import PathLike
@@ -106,6 +107,8 @@ def _document(source: Source) -> Mapping[str, Any]:
 def _tables(source: Source) -> dict[str, Any]:
     base = dict(_document(source))
     variants = base.pop("variants", {})
+    for key in difflib.get_close_matches("variants", map(str, base), cutoff=0.75):
+        require_choice("key", key, ["variants"])
     if not (isinstance(variants, Mapping) and all(isinstance(changes, Mapping) for changes in variants.values())):
         raise ValueError(f"variants must hold a table of changes for each name; got {variants!r}.")
     return {BASE: base} | {name: _override(base, changes) for name, changes in variants.items()}

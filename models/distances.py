@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 
 from latentia.models.linalg import LOG_TWO_PI
 from latentia.models.mixture import UNLABELLED, ClassMixture, log_membership, sample_log_class_weights
-from latentia.models.parts import Array, Part, Value, is_learned, require_above, static
+from latentia.models.parts import Array, Part, Value, is_learned, require_above, require_choice, static
 from latentia.models.populations import Population
 
 SCALES = ("shared", "within_between", "per_class")
@@ -38,8 +38,7 @@ class DistanceError(Part):
 
     def check(self) -> None:
         for name, options in (("scale", SCALES), ("tails", TAILS)):
-            if getattr(self, name) not in (None, *options):
-                raise ValueError(f"{name} must be one of {options}; got {getattr(self, name)!r}.")
+            require_choice(name, getattr(self, name), (None, *options))
         if self.prior is not None and not (is_learned(self.prior) and self.prior.shape() == ()):
             raise TypeError(f"prior must be a NumPyro distribution of one number; got {self.prior!r}.")
         if is_learned(self.power) or is_learned(self.floor):

@@ -57,7 +57,7 @@ def test_a_new_number_compiles_nothing():
         (lambda: lt.SpeckleNoise(looks="many"), "looks must be a number"),
         (lambda: lt.DirichletProcess(20), "base must be"),
         (lambda: lt.NormalInverseWishart(scale=[[1, 2], [2, 1]]), "positive definite"),
-        (lambda: lt.DistanceError("within"), "within_between"),
+        (lambda: lt.DistanceError("within"), "nearest valid one is 'within_between'"),
         (lambda: lt.Gibbs(chains=0), "chains must be"),
         (lambda: lt.Forward(lambda t, a: a, {"b": dist.Normal()}), "must take t and then"),
         (lambda: lt.Forward(lambda t, a: a, {"a": 1.0}), "continuous NumPyro distribution"),

@@ -154,12 +154,18 @@ def test_shipped_specs_round_trip(name):
         ({"inference": {"type": "collections:Counter"}}, "not a class of the kind"),
         ({"forward": {"type": "Forward", "function": "math:pi", "params": RANGE}}, "not a function"),
         ({"forward": {"type": "Forward", "function": "math:line", "params": RANGE}}, "can't be imported"),
+        ({"variant": {}}, "nearest valid one is 'variants'"),
         ({"variants": {"a": 1}}, "a table of changes"),
     ],
 )
 def test_mistakes_are_named(changes, message):
     with pytest.raises(ValueError, match=message):
         from_spec({"type": "SignalClassifier"} | changes)
+
+
+def test_a_part_s_own_words_get_the_nearest_too():
+    with pytest.raises(ValueError, match=r"In spec\.error: .* nearest valid one is 'per_class'"):
+        from_spec({"type": "DissimilarityClassifier", "error": {"type": "DistanceError", "scale": "perclass"}})
 
 
 def test_functions_and_parts_of_the_user_are_named_by_module():
