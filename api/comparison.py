@@ -77,11 +77,11 @@ def compare(
     runs.add(_refit, splits)
 
     table = _table(runs, by)
+    table.attrs["refitted"] = refitted = sum(len(held) for _, held in splits)
     how = f"{len(splits)} folds of {'whole groups' if data.grouped else 'objects, not grouped'}"
     if approximate:
-        refitted = sum(len(held) for _, held in splits)
-        how = f"PSIS-LOO of signals, not grouped; it was unreliable for {refitted}, which were held out and refitted"
-    table.attrs["notes"].insert(0, f"Held out by {how if splits or not approximate else how.split(';')[0]}.")
+        how = "PSIS-LOO, not grouped" + f", and by refits for the {refitted} on which it is unreliable" * (refitted > 0)
+    table.attrs["notes"].insert(0, f"Held out by {how}.")
     return table
 
 

@@ -61,8 +61,8 @@ def _legend(ax: Axes, names: Iterable[Any], colours: Iterable[Any]) -> None:
 
 def _name_ticks(ax: Axes, places: Array, names: Iterable[Any]) -> None:
     names = [str(name) for name in names]
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 30 else {}
-    ax.set_xticks(places, names, **AS_TYPED | slanted)
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(places, names, **AS_TYPED | (slanted if sum(map(len, names)) > 30 else {}))
     ax.set_yticks(places, names, **AS_TYPED)
 
 

@@ -1,0 +1,49 @@
+"""How `compare` ranks a true model and a wrong one, and PSIS-LOO against real refits, over ten seeds.
+
+python benchmarks/comparisons.py [two-modes] [one-mode] [clouds] [loo]
+"""
+
+import sys
+from functools import partial
+
+import pandas as pd
+import small_problems as small
+
+import latentia as lt
+from latentia.comparison import compare
+
+
+def lead(variants, data):
+    """Of the first variant over the second."""
+    table = compare(variants, *data).loc[list(variants)]
+    gap, label_gap = -table[["elpd", "label_elpd"]].diff().iloc[1]
+    return {
+        "lead": gap,
+        "se": table["dse"].max(),
+        "ahead": gap > 0,
+        "by two se": gap > 2 * table["dse"].max(),
+        "lead on labels": label_gap,
+        "refitted": table.attrs["refitted"],
+    }
+
+
+def populations(modes, seed):
+    variants = {
+        "dp": small.signal_model(lt.DirichletProcess(), seed),
+        "gaussian": small.signal_model(lt.Gaussian(), seed),
+    }
+    return lead(variants, small.decays(seed, modes))
+
+
+def clouds(seed):
+    return lead(
+        {scale: small.distance_model(scale, seed) for scale in ("within_between", "shared")}, small.three_clouds(seed)
+    )
+
+
+CASES = {"two-modes": partial(populations, 2), "one-mode": partial(populations, 1), "clouds": clouds}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        table = pd.DataFrame(map(CASES[name], range(10)))
+        print(f"{name}\n{table.round(2).to_string()}\nof 10: {table.select_dtypes(bool).sum().to_dict()}\n", flush=True)
