@@ -84,7 +84,7 @@ def judge_convergence(model: Any) -> tuple[bool | None, str]:
     """Whether the chains converged, and a sentence that says so."""
     table = model._diagnostics
     if not isinstance(model._engine, Gibbs | NUTS):
-        return None, f"{type(model._engine).__name__} approximates the posterior, and has no chains to judge."
+        return None, f"{type(model._engine).__name__} has no chains to judge. It is approximate, so p-values are rough."
     if not len(table):
         return False, "the chains are too short to judge."
     sampler = model.idata_["sample_stats"].data_vars if "sample_stats" in model.idata_ else {}

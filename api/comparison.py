@@ -184,7 +184,8 @@ def rank_pointwise(pointwise: pd.DataFrame) -> pd.DataFrame:
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The inplace keyword")  # pandas, about ArviZ 0.8
         found = arviz_compare(estimates).loc[list(estimates)].set_axis(pointwise.columns)
-    columns = totals, errors, totals - totals.max(), found["dse"], found["weight"].clip(0, 1)
+    weights = found["weight"].clip(lower=0)  # newer versions round them
+    columns = totals, errors, totals - totals.max(), found["dse"], weights / weights.sum()
     return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), dtype=float)
 
 

@@ -107,6 +107,7 @@ class DissimilarityClassifier(LatentClassifier):
         self._predictor = DistancePredictor.build(sampled.model.error, posterior)
         self.idata_ = inference_data(
             self._variables(posterior.draws),
+            predictions=self._drawn_classes(posterior.draws),
             sample_stats=sampler_statistics(posterior.draws),
             **_data_groups(matrix, *problem.pairs.listed(len(problem.labels))[:2]),
         )
@@ -143,17 +144,17 @@ class DissimilarityClassifier(LatentClassifier):
     def _variables(self, draws: Draw) -> dict[str, Variable]:
         error, unit = self._model.error, self._coordinate_unit
         scales = unit * (error.floor + draws.noise["error_excess"])
-        variables = {
+        return {
             "coordinates": Variable(
                 unit * draws.coordinates, {"object": self._objects, "component": np.arange(self._model.dim)}
             ),
             "error_scale": Variable(scales, {"scale": error.scale_names(self.classes_)}),
-        }
-        if (inferred := (self._labels < 0) & (draws.labels[0, 0] >= 0)).any():
-            variables["class_index"] = Variable(
-                draws.labels[..., inferred], {"unlabelled_object": self._objects[inferred]}
-            )
-        return variables | population_variables(draws, self.classes_)
+        } | population_variables(draws, self.classes_)
+
+    def _drawn_classes(self, draws: Draw) -> dict[str, Variable]:
+        if not (drawn := (self._labels < 0) & (draws.labels[0, 0] >= 0)).any():
+            return {}
+        return {"class_index": Variable(draws.labels[..., drawn], {"object": self._objects[drawn]})}
 
     def _read_new(self, X: Any) -> Matrix:
         return read_new(self, align_columns(X, self.ids_), self.ids_, as_sparse=self._sparse)

@@ -58,8 +58,8 @@ class DistanceExamination(Examination):
     def configuration(self, place: tuple[int, int]) -> Configuration:
         """One posterior draw, in the model's units."""
         posterior, labels = self.model.idata_["posterior"], self.classes
-        if "class_index" in posterior:
-            labels[self.model._labels < 0] = posterior["class_index"].values[place]
+        if "predictions" in self.model.idata_:
+            labels[self.model._labels < 0] = self.model.idata_["predictions"]["class_index"].values[place]
         coordinates, scales = (posterior[name].values[place] for name in ("coordinates", "error_scale"))
         return Configuration(coordinates / self.model._coordinate_unit, scales / self.model._coordinate_unit, labels)
 
