@@ -1,8 +1,8 @@
 """What both classifiers do alike: labels, class priors, probabilities and reports on convergence."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,27 @@ from sklearn.utils.validation import check_is_fitted
 from latentia.ids import align_values, row_ids
 from latentia.inference.diagnostics import MAX_RHAT, MIN_ESS, Diagnostic, diagnose
 from latentia.inference.engines import Engine, Gibbs
-from latentia.inference.integrals import Prediction
+from latentia.inference.integrals import Prediction, mix_classes
 from latentia.inference.problem import Posterior, Problem
 from latentia.labels import encode_labels, log_class_prior
 from latentia.models.mixture import UNLABELLED
 from latentia.models.parts import Array
 from latentia.report import Summary, diagnostics_table
+from latentia.specs import to_spec
 from latentia.validation import choose_part
+
+NOVEL = 99.0
+"""The percentile beyond which an object counts as novel."""
+
+
+class NoveltyWarning(UserWarning):
+    """Most of a batch resembles no class."""
+
+
+class Assessment(NamedTuple):
+    scores: Array  # (object, class): with the log class prior, they give log probabilities up to a constant
+    errors: Array  # their Monte Carlo standard errors
+    novelty: Array
 
 
 class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -35,6 +49,12 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     transduction_: Array
     idata_: xr.DataTree
     program_: Callable[[], None]
+    _held_out_scores: Array
+
+    @property
+    def _objects(self) -> pd.Index:
+        """The training objects' ids."""
+        raise NotImplementedError
 
     def _read_new(self, X: Any) -> Array:
         raise NotImplementedError
@@ -48,6 +68,10 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _class_scores(self, data: Array) -> Array:
         """What is added to the log class prior to give log probabilities, up to a constant for each object."""
         return self._predict(data).log_likelihood
+
+    def _assess(self, data: Array) -> Assessment:
+        scores = self._class_scores(data)
+        return Assessment(scores, np.full(scores.shape, np.nan), np.full(len(scores), np.nan))
 
     def _convergence_note(self) -> str:
         return ""
@@ -70,15 +94,22 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Class indices."""
         self._engine = choose_part("inference", self.inference, Engine, Gibbs(), "lt.Gibbs()")
         self.classes_, labels = encode_labels(y, n_objects)
-        self.class_count_ = np.bincount(labels[labels != UNLABELLED])
+        self._labels, self.class_count_ = labels, np.bincount(labels[labels != UNLABELLED])
         self._log_prior()
         self._seed = int(check_random_state(self.random_state).randint(2**30))
         return labels
 
     def _end_fit(
-        self, labels: Array, sampled: Array, fits: list[tuple[str, Problem, Posterior]], rows: Callable
+        self,
+        labels: Array,
+        sampled: Array,
+        fits: Sequence[tuple[str, Problem, Posterior]],
+        rows: Callable,
+        scores: Array = None,
     ) -> Self:
-        """`sampled` holds (chain, draw, object) labels. Objects that have none there are predicted from `rows`."""
+        """`sampled` holds (chain, draw, object) labels. Objects that have none there are predicted from `rows`,
+        unless their `scores` are given.
+        """
         found = [Diagnostic(name + d.name, *d[1:]) for name, problem, fit in fits for d in diagnose(problem, fit.draws)]
         self._diagnostics = diagnostics_table(found)
         self._sweeps = max(fit.sweeps for _, _, fit in fits)
@@ -89,7 +120,8 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         self.label_distributions_ = np.stack([(sampled == k).mean((0, 1)) for k in range(len(self.classes_))], 1)
         if len(left_out := np.flatnonzero((sampled < 0).all((0, 1)))):
-            self.label_distributions_[left_out] = np.exp(self._log_posterior(self._class_scores(rows(left_out))))
+            scores = self._assess(rows(left_out)).scores if scores is None else scores
+            self.label_distributions_[left_out] = np.exp(self._log_posterior(scores))
         self.transduction_ = self.classes_[self.label_distributions_.argmax(1)]
         return self
 
@@ -118,8 +150,44 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def predict_log_proba(self, X: Any) -> Array:
         """log p(class | x), with columns in the order of `classes_`."""
+        return self._log_posterior(self._assess_and_warn(X).scores)
+
+    def _assess_and_warn(self, X: Any) -> Assessment:
         check_is_fitted(self)
-        return self._log_posterior(self._class_scores(self._read_new(X)))
+        found = self._assess(self._read_new(X))
+        if (novel := np.sum(found.novelty > NOVEL)) > max(len(found.novelty) / 2, 2):
+            warnings.warn(
+                f"{novel} of {len(found.novelty)} objects resemble no class, so their probabilities mean little. Are "
+                "they in the training data's units, and from the same kind of source? See novelty(X).",
+                NoveltyWarning,
+                stacklevel=4,
+            )
+        return found
+
+    def novelty(self, X: Any) -> Array:
+        """The percentage of held-out training objects that are less strange: near 100 for what resembles no class."""
+        check_is_fitted(self)
+        return self._assess(self._read_new(X)).novelty
+
+    def predictions(self, X: Any) -> pd.DataFrame:
+        """By id: the `predicted` class, `p_` and each class, `novelty`, and the probabilities' largest `mc_error`."""
+        scores, errors, novelty = self._assess_and_warn(X)
+        p = np.exp(self._log_posterior(scores))
+        slopes = p[:, :, None] * (np.eye(p.shape[1]) - p[:, None])
+        columns = {"predicted": self.classes_[p.argmax(1)]} | {
+            f"p_{name}": x for name, x in zip(self.classes_, p.T, strict=True)
+        }
+        error = np.linalg.norm(slopes * errors[:, None], axis=2).max(1)
+        return pd.DataFrame(columns | {"novelty": novelty, "mc_error": error}, self._index(X)).rename_axis("id")
+
+    def _index(self, X: Any) -> pd.Index | None:
+        return X.index if isinstance(X, pd.DataFrame) else getattr(X, "ids", None)
+
+    @property
+    def held_out_(self) -> pd.DataFrame:
+        """Each training object's class probabilities when its fold was held out; NaN if it was not."""
+        check_is_fitted(self)
+        return pd.DataFrame(special.softmax(self._held_out_scores + self._log_prior(), 1), self._objects, self.classes_)
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | x), with columns in the order of `classes_`."""
@@ -141,11 +209,11 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _coordinates(self, X: Any) -> tuple[Array, Array]:
         """Means and deviations, over the classes that have each coordinate; the others hold NaN for it."""
         log_likelihood, means, variances = self._integrate(X)
-        log_weights = np.where(np.isnan(means), -np.inf, self._log_posterior(log_likelihood)[..., None])
-        with np.errstate(invalid="ignore"):
-            weights = special.softmax(log_weights, axis=1)
-        mean = (weights * np.nan_to_num(means)).sum(1)
-        return mean, np.sqrt((weights * np.nan_to_num(variances + (means - mean[:, None]) ** 2)).sum(1))
+        return mix_classes(self._log_posterior(log_likelihood), means, variances)[1:]
+
+    def to_spec(self) -> dict[str, Any]:
+        """What was declared, as a dict that `from_spec` takes."""
+        return to_spec(self)
 
     def summary(self) -> Summary:
         """The resolved model, the posterior of what its classes share, and how well the chains converged."""

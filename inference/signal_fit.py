@@ -1,114 +1,166 @@
 """Fitting each signal alone, without its class: the plug-in coordinates and the samplers' proposals."""
 
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize
+from scipy import special, stats
 
-from latentia.inference.batches import map_blocks
-from latentia.inference.population import typical
-from latentia.inference.random import shift
+from latentia.inference.signal_blocks import Batch, take_rows
 from latentia.inference.surrogate import Surrogate, climb, linearise
-from latentia.models.linalg import inverse_root, matmul, matvec
-from latentia.models.noise import Samples
-from latentia.models.parts import Array, is_learned
+from latentia.models.linalg import inverse_root, log_det, matmul, squared_norm
+from latentia.models.parts import Array
 from latentia.models.signals import SignalModel
 
-BLOCK = 64
-CLIMBS = 3
+GROUPS = (0, 192, 240, 252, 256)
+"""A round of the search climbs from the best start in each of these ranges. Small ones lead to lesser modes too."""
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 64
+MODES = 6
+NEGLIGIBLE = 15.0
+"""A mode is dropped if its log mass is this far below the best one's."""
 PRIOR_PRECISION = 0.5
 RIDGE = 0.05
 
 
 class Fits(NamedTuple):
-    mode: Array  # under the parameters' stated ranges
+    """Modes of each likelihood under the parameters' stated ranges, as (signal, mode, ...), heaviest first."""
+
+    mode: Array
     root: Array  # of the covariance about the mode
     surrogate: Surrogate
-    log_density: Array  # at the mode
+    log_likelihood: Array
+    log_mass: Array  # -inf where a signal has no more modes
+    misfit: Array  # the sum of log(1 + standardised residual^2)
+
+    @property
+    def best(self) -> "Fits":
+        return take_rows(self, np.s_[:, 0])
+
+    @property
+    def multimodal(self) -> Array:
+        return np.isfinite(self.log_mass[:, 1])
 
 
-def fit_signal(model: SignalModel, noise: dict[str, Array], samples: Samples, label: Array) -> Fits:
-    curve = model.curve
-    nuisance = jnp.arange(len(curve.names)) >= curve.n_classed
-    prior_precision = jnp.diag(jnp.where(nuisance, 0, PRIOR_PRECISION))
+def expand(model: SignalModel, noise: dict[str, Array], batch: Batch, coordinates: Array) -> tuple[Array, Array, Array]:
+    """Each signal's log likelihood, its gradient and its Fisher information."""
+    (samples, labels), curve, (n, dim) = batch, model.curve, coordinates.shape
+    axes = jnp.broadcast_to(jnp.eye(dim)[:, None], (dim, n, dim))
+    mean, push = jax.linearize(lambda x: model.mean(x, samples), coordinates)
+    jacobian = jax.vmap(push, out_axes=1)(axes)
+    # An exponential may overflow in the slope alone, where the function is flat.
+    jacobian = jnp.where(samples.observed[:, None] & jnp.isfinite(jacobian), jacobian, 0)
 
-    def expand(coordinates: Array) -> tuple[Array, Array, Array]:
-        mean, push = jax.linearize(curve.mean, coordinates)
-        jacobian = jnp.where(samples.observed, jax.vmap(push)(jnp.eye(len(coordinates))), 0)
-        value, score = jax.value_and_grad(model.log_noise)(mean, noise, samples, label)
-        prior, pull = jax.value_and_grad(lambda x: 0.0 + curve.log_nuisance_prior(x))(coordinates)
-        roots = [n.root_information(mean, samples, **model.noise_values(noise, k)) for k, n in enumerate(model.noises)]
-        white = jnp.where(samples.observed, jacobian * model.select(roots, label), 0)
-        gradient = (jacobian * jnp.where(samples.observed, score, 0)).sum(1) + pull
-        return value + prior, gradient, matmul(white, white.T) + jnp.diag(nuisance)
+    def total(mean: Array, x: Array) -> tuple[Array, Array]:
+        each = samples.total(model.log_noise(mean, x, noise, *batch).sum(1), n) + curve.log_nuisance_prior(x)
+        return each.sum(), each
 
-    starts = jnp.asarray(curve.starts(jnp.where(samples.observed, samples.value, jnp.nan)), float)
-    if len(starts) > CLIMBS:
-        heights = jax.vmap(lambda x: model.log_likelihood(x, noise, samples, label))(starts)
-        starts = starts[jax.lax.top_k(heights, CLIMBS)[1]]
-    modes, heights = jax.vmap(lambda start: climb(expand, start, prior_precision, max_steps=60))(starts)
-    mode = modes[heights.argmax()]
-    surrogate = linearise(expand, mode, RIDGE * jnp.eye(len(mode)))
+    def root_information(x: Array) -> Array:
+        return model.root_information(mean, x, noise, samples, labels)
+
+    (score, pull), value = jax.grad(total, (0, 1), has_aux=True)(mean, coordinates)
+    gradient = samples.total((jacobian * jnp.where(samples.observed, score, 0)[:, None]).sum(2), n) + pull
+    white = jacobian * root_information(coordinates)[:, None]
+    diagonal = jnp.zeros((n, dim)) + (jnp.arange(dim) >= curve.n_classed)
+    for k in map(curve.names.index, curve.of_noise):
+        # A normal sample holds an information of 2 about its log deviation.
+        root, slope = jax.jvp(root_information, (coordinates,), (axes[k],))
+        diagonal = diagonal.at[:, k].add(samples.total(2 * jnp.where(root > 0, (slope / root) ** 2, 0).sum(1), n))
+    return value, gradient, samples.total(matmul(white, white.mT), n) + diagonal[..., None] * jnp.eye(dim)
+
+
+def _linearise(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> tuple[Surrogate, Array]:
+    expansion = expand(model, noise, batch, points)
+    return linearise(lambda _: expansion, points, RIDGE * jnp.eye(points.shape[1])), expansion[0]
+
+
+def fit_from(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: Array) -> Fits:
+    """One climb for each signal."""
+    samples, curve = batch.samples, model.curve
+    prior_precision = jnp.diag(PRIOR_PRECISION * (jnp.arange(len(curve.names)) < curve.n_classed))
+    mode, height = climb(partial(expand, model, noise, batch), starts, prior_precision, max_steps=60, reach=2.0)
+    surrogate, log_likelihood = _linearise(model, noise, batch, mode)
+    root = inverse_root(matmul(surrogate.whiten.mT, surrogate.whiten) + prior_precision)
+    mean = model.mean(mode, samples)
+    residual = jnp.where(
+        samples.observed, (samples.value - mean) * model.root_information(mean, mode, noise, *batch), 0
+    )
+    misfit = samples.total(jnp.log1p(residual**2).sum(1), len(mode))
     return Fits(
-        mode, inverse_root(matmul(surrogate.whiten.T, surrogate.whiten) + prior_precision), surrogate, heights.max()
+        mode,
+        root,
+        surrogate,
+        log_likelihood,
+        jnp.nan_to_num(height + log_det(root), nan=-jnp.inf, neginf=-jnp.inf),
+        misfit,
     )
 
 
 @jax.jit
-def _fit_block(model: SignalModel, noise: dict[str, Array], rows: tuple[Samples, Array]) -> Fits:
-    return jax.vmap(partial(fit_signal, model, noise))(*rows)
+def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: Batch) -> Fits:
+    samples, curve = batch.samples, model.curve
+    if curve.guess is not None:
+        signals = jnp.where(samples.observed, samples.value, jnp.nan)
+        starts = jax.vmap(curve.guesses, out_axes=1)(jnp.broadcast_to(samples.t, signals.shape), signals).astype(float)
+    else:
+        starts *= ~np.isin(curve.names, curve.of_noise)
+
+        def height(start: Array) -> Array:
+            everyone = jnp.broadcast_to(start, (len(batch.labels), len(start)))
+            return model.log_likelihood(everyone, noise, *batch) - PRIOR_PRECISION * squared_norm(start) / 2
+
+        heights = jax.lax.map(height, starts)
+        starts = starts[jnp.stack([low + heights[low:high].argmax(0) for low, high in pairwise(GROUPS)])]
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), jax.lax.map(partial(fit_from, model, noise, batch), starts))
 
 
-def fit_signals(model: SignalModel, noise: dict[str, Array], samples: Samples, labels: Array) -> Fits:
-    return map_blocks(partial(_fit_block, model.replace(population=None), noise), (samples, labels), BLOCK)
+@cache
+def scattered(dim: int) -> Array:
+    """(round, start, parameter) coordinates that cover the stated ranges evenly, beginning with their centre."""
+    points = special.ndtri(stats.qmc.Halton(dim, seed=0).random(MOST_ROUNDS * GROUPS[-1]))
+    points[0] = 0
+    return points.reshape(MOST_ROUNDS, -1, dim)
 
 
-@jax.jit
-def _typical_noise(model: SignalModel) -> dict[str, Array]:
-    return {site: typical(prior) for site, prior in model.noise_priors.items()}
+def _distinct(found: Fits, visits: Array) -> tuple[Fits, Array]:
+    """The heaviest modes that lie apart, and how many climbs ended at each."""
+    rows = np.arange(len(visits))[:, None]
+    found, visits = take_rows((found, visits), (rows, np.argsort(-found.log_mass, 1, kind="stable")))
+    mode, log_mass, whiten = found.mode.astype(float), found.log_mass.copy(), found.surrogate.whiten.astype(float)
+    for k in range(visits.shape[1] - 1):
+        gap = mode[:, k + 1 :] - mode[:, k, None]
+        squares = ((gap @ whiten[:, k].mT) ** 2 + PRIOR_PRECISION * gap**2).sum(-1)
+        same = (squares < 4) & np.isfinite(log_mass[:, k, None]) & np.isfinite(log_mass[:, k + 1 :])
+        visits[:, k] += (visits[:, k + 1 :] * same).sum(1)
+        log_mass[:, k + 1 :][same] = -np.inf
+    log_mass[log_mass < log_mass[:, :1] - NEGLIGIBLE] = -np.inf
+    order = np.argsort(-log_mass, 1, kind="stable")[:, np.minimum(np.arange(MODES), visits.shape[1] - 1)]
+    found, kept = take_rows((found._replace(log_mass=log_mass), visits), (rows, order))
+    found.log_mass[:, visits.shape[1] :] = -np.inf
+    return found, kept * np.isfinite(found.log_mass)
 
 
-@jax.jit
-def _noise_scores(model: SignalModel, noise: dict[str, Array], steps: dict[str, Array], rows: tuple) -> tuple:
-    """Noise values moved by these steps, their log prior, and each signal's log likelihood under them."""
-    moved = {site: shift(model.noise_priors[site], noise[site], step) for site, step in steps.items()}
-    noise = noise | {site: value for site, (value, _) in moved.items()}
-    fits, normal, samples, labels = rows
-    scores = jax.vmap(model.log_likelihood, (0, None, 0, 0))(
-        fits.mode + matvec(fits.root, normal), noise, samples, labels
-    )
-    return scores, jax.tree.map(lambda x: jnp.broadcast_to(x, labels.shape), (noise, sum(p for _, p in moved.values())))
-
-
-def estimate_noise(model: SignalModel, samples: Samples, labels: Array) -> dict[str, Array]:
-    """The noise parameters, by a few rounds of stochastic EM: residuals at the modes alone would be too small."""
-    model = model.replace(population=None)
-    noise = jax.device_get(_typical_noise(model))
-    sites = [site for site, prior in model.noise_priors.items() if is_learned(prior)]
-    rng = np.random.default_rng(0)
-
-    def score(steps: Array, rows: tuple) -> tuple[float, dict[str, Array]]:
-        block = partial(_noise_scores, model, noise, dict(zip(sites, steps, strict=True)))
-        scores, (moved, log_prior) = map_blocks(block, rows, BLOCK)
-        return -np.maximum(scores, -1e20).sum(dtype=float) - log_prior[0], {site: x[0] for site, x in moved.items()}
-
-    for _ in range(6 if sites else 0):
-        fits = fit_signals(model, noise, samples, labels)
-        normal = rng.normal(size=fits.mode.shape)
-        # A draw where the surrogate is far off would swamp the sum, so those signals stay at their modes.
-        at_mode, drawn = (
-            map_blocks(partial(_noise_scores, model, noise, dict.fromkeys(sites, np.float64(0))), rows, BLOCK)[0]
-            for rows in [(fits, 0 * normal, samples, labels), (fits, normal, samples, labels)]
-        )
-        rows = fits, normal * (drawn > at_mode - 4 * normal.shape[1])[:, None], samples, labels
-        options = {"xtol": 0.01, "ftol": 1e-4}
-        steps = optimize.minimize(
-            lambda x, rows=rows: score(x, rows)[0], np.zeros(len(sites)), method="Powell", options=options
-        ).x
-        noise = score(steps, rows)[1]
-        if np.abs(steps).max() < 0.1:
+def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
+    """Where the first climbs disagree, the search goes on until it has reached the best mode three times."""
+    search, climbs = partial(_search, jax.device_put(model.replace(population=None)), noise), len(GROUPS) - 1
+    starts = scattered(len(model.curve.names))
+    found = batch.map(partial(search, starts[0]))
+    fits, visits = _distinct(found, np.ones(found.log_mass.shape, int))
+    rows = np.flatnonzero(visits[:, 0] < climbs)
+    for count in range(1, most_rounds if model.curve.guess is None else 0):
+        if not len(rows := rows[(visits[rows, 0] < 3) | (count < FEWEST_ROUNDS)]):
             break
-    return noise
+        more = batch.take(rows).map(partial(search, starts[count])), np.ones((len(rows), climbs), int)
+        joined = _distinct(*jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more))
+        for whole, part in zip(jax.tree.leaves((fits, visits)), jax.tree.leaves(joined), strict=True):
+            whole[rows] = part
+    return fits
+
+
+@jax.jit
+def patch(model: SignalModel, noise: dict[str, Array], batch: Batch, anchors: Array) -> tuple[Surrogate, Array]:
+    """Surrogates, and the log likelihood, at each of the (signal, patch, parameter) anchors."""
+    found = jax.lax.map(partial(_linearise, model, noise, batch), anchors.swapaxes(0, 1))
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), found)

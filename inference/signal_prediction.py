@@ -1,23 +1,21 @@
 """New signals: their parameters and the population are both integrated out."""
 
-from functools import partial
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from latentia.inference.batches import map_blocks
-from latentia.inference.integrals import Prediction, average, integrate
 from latentia.inference.problem import Posterior
 from latentia.inference.random import make_key
-from latentia.inference.signal_fit import BLOCK, fit_signals
+from latentia.inference.signal_blocks import Batch, take_rows
+from latentia.inference.signal_fit import Fits, fit_signals
+from latentia.inference.signal_integrals import CLUSTERS, Cloud, Integrand
+from latentia.models.linalg import outer
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array, Part
+from latentia.models.samples import Samples
 from latentia.models.signals import SignalModel
-
-CLUSTERS = 1024
-POINTS = 64
 
 
 def pool(mixtures: Mixture, size: int) -> Mixture:
@@ -35,6 +33,50 @@ def pool(mixtures: Mixture, size: int) -> Mixture:
     return joined.take(index)._replace(log_weights=special.log_softmax((log_weights - log_chance)[index], axis=1))
 
 
+class Effort(NamedTuple):
+    tolerance: float  # of the log likelihood of a class that matters
+    most_rounds: int
+    draws: int = 0  # how many draws of the parameters to keep
+
+
+USUAL, ROUGH, FOR_INTERVALS = Effort(0.1, 8), Effort(0.3, 1), Effort(0.05, 8, draws=512)
+
+
+class Estimate(NamedTuple):
+    """As (signal, ...) arrays for one class, or (signal, class, ...) for several."""
+
+    log_likelihood: Array
+    error: Array  # its Monte Carlo standard error
+    mean: Array  # of the parameters
+    variance: Array
+    draws: Array  # (..., draw, parameter)
+
+    @classmethod
+    def of(cls, cloud: Cloud, draws: int) -> "Estimate":
+        weights = cloud.weights[:, None]
+        values = np.where(weights.mT > 0, np.nan_to_num(cloud.parameters), 0).astype(float)
+        mean = weights @ values
+        variance = weights @ (values - mean) ** 2
+        return cls(cloud.log_total, cloud.error, mean[:, 0], variance[:, 0], values[cloud.resample(draws)])
+
+    def join(self, new: "Estimate", count: int) -> "Estimate":
+        """The mean of the `count` rounds behind this estimate and one more."""
+        with np.errstate(invalid="ignore"):
+            total = np.logaddexp(self.log_likelihood + np.log(count), new.log_likelihood)
+            share = np.nan_to_num(np.exp(new.log_likelihood - total))[:, None]
+        gap = new.mean - self.mean
+        variance = self.variance + share * (new.variance - self.variance + (1 - share) * gap**2)
+        # Multiples of the golden ratio pick that share of the draws evenly, and different ones each round.
+        replaced = (np.arange(self.draws.shape[1]) * 0.6180339887 + count * 2**0.5) % 1 < share
+        return Estimate(
+            total - np.log(count + 1),
+            np.hypot((1 - share[:, 0]) * self.error, share[:, 0] * new.error),
+            self.mean + share * gap,
+            variance,
+            np.where(replaced[..., None], new.draws, self.draws),
+        )
+
+
 class SignalPredictor(Part):
     """The noise parameters, which all of the training samples pin down, stand at their posterior means."""
 
@@ -48,29 +90,60 @@ class SignalPredictor(Part):
         noise = {site: values.mean() for site, values in posterior.draws.noise.items()}
         return cls(model.replace(population=None), noise, pool(posterior.snapshots.mixture, CLUSTERS))
 
-    def predict(self, signals: Array, seed: int) -> Prediction:
-        """Means are of the physical parameters. Every signal gets the same random numbers, whatever its batch."""
-        n_noises, key, parts = len(self.model.noises), make_key(seed), []
-        for noise in range(n_noises):
-            labels = np.full(len(signals), noise)
-            samples = self.model.samples(signals, labels)
-            surrogate = fit_signals(self.model, self.noise, samples, labels).surrogate
-            served = self.replace(mixture=self.mixture.take(slice(None) if n_noises == 1 else [noise]))
-            parts.append(
-                map_blocks(partial(_predict_block, jax.device_put(served), key), (samples, labels, surrogate), BLOCK)
-            )
-        return Prediction(*(np.concatenate(columns, 1, dtype=float) for columns in zip(*parts, strict=True)))
+    def fit(self, samples: Samples, n_signals: int) -> list[Fits]:
+        """The signals' fits under each noise model."""
+        kinds = range(len(self.model.noises))
+        return [fit_signals(self.model, self.noise, Batch(samples, np.full(n_signals, k))) for k in kinds]
+
+    def predict(self, samples: Samples, fits: list[Fits], seed: int, effort: Effort = USUAL) -> Estimate:
+        """A class gets more work for a signal that has several modes or too large an error, unless it is far behind."""
+        key, tasks = make_key(seed), []
+        for label in range(self.model.n_classes):
+            kind = label % len(fits)
+            integrand = jax.device_put(Integrand(self.model, self.noise, self.mixture.take(label)))
+            tasks.append((integrand, Batch(samples, np.full(len(fits[kind].mode), kind)), fits[kind]))
+        clouds = [integrand.quick(key, *data) for integrand, *data in tasks]
+        totals = np.maximum([cloud.log_total for cloud in clouds], -1e300)
+        tolerances = effort.tolerance * np.exp(np.minimum((totals.max(0) - totals) / 3, 50))
+        found = [_refine(key, *task, clouds[k], tolerances[k], effort) for k, task in enumerate(tasks)]
+        return Estimate(*(np.stack(parts, 1) for parts in zip(*found, strict=True)))
+
+    def strangeness(self, fits: list[Fits], log_likelihood: Array, counts: Array) -> Array:
+        """(signal, class, 2): how odd the parameters are for the class, and how badly the forward model fits.
+
+        Neither grows with the number of samples. For a Gaussian class and likelihood, the first is a constant plus
+        half the squared Mahalanobis distance between them.
+        """
+        weights = np.exp(self.mixture.log_weights) / self.model.n_classes
+        offsets = self.mixture.mean - np.einsum("ck,cki->i", weights, self.mixture.mean)
+        spread = np.einsum("ck,ckij->ij", weights, self.mixture.tril @ self.mixture.tril.mT + outer(offsets))
+        dim, found = len(spread), []
+        for best in (one.best for one in fits):
+            loc, root, whiten = (x.astype(float) for x in best.surrogate)
+            white = (whiten @ (best.mode - loc)[..., None])[..., 0]
+            widths = np.linalg.slogdet(root)[1] - np.linalg.slogdet((root @ root.mT)[:, :dim, :dim] + spread)[1] / 2
+            ceiling = best.log_likelihood + widths + ((white**2).sum(1) + (best.mode[:, dim:] ** 2).sum(1)) / 2
+            # log(1 + z^2) has mean 0.53 and deviation 0.58 for a standard normal z.
+            misfit = (best.misfit - 0.53 * np.maximum(counts - loc.shape[1], 0)) / np.sqrt(np.maximum(counts, 1)) / 0.58
+            found.append((ceiling, misfit))
+        ceiling, misfit = np.broadcast_to(np.transpose(found, (1, 2, 0)), (2, *log_likelihood.shape))
+        return np.stack([ceiling - log_likelihood, misfit], -1)
 
 
-@jax.jit
-def _predict_block(predictor: SignalPredictor, key: Array, rows: tuple) -> Prediction:
-    model = predictor.model
-
-    def predict(mixture: Mixture, row: tuple) -> Prediction:
-        samples, label, surrogate = row
-        log_likelihood = jax.vmap(lambda x: model.log_likelihood(x, predictor.noise, samples, label))
-        points, log_weights = integrate(key, log_likelihood, surrogate, mixture, POINTS)
-        return average(model.curve.parameters(points), log_weights)
-
-    by_class = jax.lax.map(lambda mixture: jax.vmap(partial(predict, mixture))(rows), predictor.mixture)
-    return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), by_class)
+def _refine(
+    key: Array, integrand: Integrand, batch: Batch, fits: Fits, cloud: Cloud, tolerance: Array, effort: Effort
+) -> Estimate:
+    found = Estimate.of(cloud, effort.draws)
+    rows = np.flatnonzero((np.maximum(found.error, effort.draws > 0) > tolerance) | fits.multimodal)
+    cloud = take_rows(cloud, rows)
+    for count in range(effort.most_rounds):
+        if not len(rows):
+            break
+        cloud = integrand.thorough(jax.random.fold_in(key, count), batch.take(rows), take_rows(fits, rows), cloud)
+        joined = Estimate.of(cloud, effort.draws)
+        if count:
+            joined = take_rows(found, rows).join(joined, count)
+        for whole, part in zip(found, joined, strict=True):
+            whole[rows] = part
+        rows, cloud = take_rows((rows, cloud), joined.error > tolerance[rows])
+    return found

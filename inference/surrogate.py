@@ -1,6 +1,7 @@
 """A Gaussian stand-in for one object's likelihood. It only ever proposes: the true likelihood has the last word."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,13 +9,16 @@ import jax.numpy as jnp
 
 from latentia.models.linalg import (
     LOG_TWO_PI,
+    apply_last,
+    batch_last,
     cholesky,
     inverse_root,
     invert_lower,
     log_det,
     log_overlap,
-    matmul,
     matvec,
+    solve_last,
+    square_last,
     squared_norm,
 )
 from latentia.models.parts import Array
@@ -30,9 +34,15 @@ class Surrogate(NamedTuple):
     root: Array  # upper triangular
     whiten: Array  # the inverse of root
 
+    @classmethod
+    def flat(cls, n_classed: int, dim: int) -> "Surrogate":
+        """One that leaves the population as it is, and the nuisances a little wider than their ranges."""
+        deviation = jnp.where(jnp.arange(dim) < n_classed, 20.0, 1.3)
+        return cls(jnp.zeros(dim), jnp.diag(deviation), jnp.diag(1 / deviation))
+
     @property
     def covariance(self) -> Array:
-        return matmul(self.root, self.root.mT)
+        return jnp.moveaxis(square_last(batch_last(self.root, 2)), (0, 1), (-2, -1))
 
     def widen(self, factor: Array) -> "Surrogate":
         return Surrogate(self.loc, self.root * factor, self.whiten / factor)
@@ -48,10 +58,12 @@ class Surrogate(NamedTuple):
 
     def draw(self, noise: Array, mean: Array, tril: Array) -> Array:
         """A draw from the surrogate times a cluster, from `noise_size` standard normals, by Matheron's rule."""
-        dim, covariance = mean.shape[-1], self.covariance
-        mine, theirs = self.loc + matvec(self.root, noise[..., dim:]), mean + matvec(tril, noise[..., :dim])
-        root = inverse_root(covariance[..., :dim, :dim] + matmul(tril, tril.mT))
-        return mine + matvec(covariance[..., :dim], matvec(root, matvec(root.mT, theirs - mine[..., :dim])))
+        dim, (noise, loc, mean) = mean.shape[-1], (batch_last(x, 1) for x in (noise, self.loc, mean))
+        root, tril = batch_last(self.root, 2), batch_last(tril, 2)
+        mine, theirs = loc + apply_last(root, noise[dim:]), mean + apply_last(tril, noise[:dim])
+        covariance = square_last(root)[:, :dim]
+        pull = solve_last(covariance[:dim] + square_last(tril), theirs - mine[:dim])
+        return jnp.moveaxis(mine + apply_last(covariance, pull), 0, -1)
 
     def noise_size(self, dim: int) -> int:
         return dim + self.loc.shape[-1]
@@ -59,39 +71,52 @@ class Surrogate(NamedTuple):
 
 def _steadied(information: Array) -> Array:
     """Positive definite even after float32 rounding."""
-    return information * (1 + 1e-5 * jnp.eye(len(information)))
+    return information * (1 + 1e-5 * jnp.eye(information.shape[-1]))
 
 
-def climb(expand: Expansion, start: Array, prior_precision: Array, max_steps: int) -> tuple[Array, Array]:
-    """The mode under a centred normal prior and its log density, by Fisher scoring with Marquardt's damping."""
+def _where(condition: Array, new: Array, old: Array) -> Array:
+    return jnp.where(condition.reshape(condition.shape + (1,) * (new.ndim - condition.ndim)), new, old)
+
+
+def climb(
+    expand: Expansion, start: Array, prior_precision: Array, max_steps: int, reach: float = jnp.inf
+) -> tuple[Array, Array]:
+    """The mode under a centred normal prior and its log density, by Fisher scoring with Marquardt's damping.
+
+    Leading axes of `start` are separate problems. No step moves a coordinate further than `reach`.
+    """
+    shape, dim = start.shape[:-1], start.shape[-1]
 
     def evaluate(point: Array) -> tuple[Array, Array, Array, Array]:
         value, gradient, information = expand(point)
         pull = matvec(prior_precision, point)
-        value -= 0.5 * (point * pull).sum()
-        usable = jnp.isfinite(value + gradient.sum() + information.sum())
+        value -= 0.5 * (point * pull).sum(-1)
+        usable = jnp.isfinite(value + gradient.sum(-1) + information.sum((-2, -1)))
         return point, jnp.where(usable, value, -jnp.inf), gradient - pull, information + prior_precision
 
     def step(carry: tuple) -> tuple:
-        best, candidate, damping, _, count = carry
+        best, candidate, damping, going, count = carry
         tried = evaluate(candidate)
-        better = tried[1] > best[1]
-        best = point, _, gradient, information = jax.tree.map(lambda new, old: jnp.where(better, new, old), tried, best)
+        better = (tried[1] > best[1]) & going
+        best = point, _, gradient, information = jax.tree.map(partial(_where, better), tried, best)
         damping = jnp.where(better, damping / 4, jnp.maximum(8 * damping, 0.1))
-        root = inverse_root(_steadied(information) * (1 + damping * jnp.eye(len(point))))
+        root = inverse_root(_steadied(information) * (1 + damping[..., None, None] * jnp.eye(dim)))
         white = matvec(root.mT, gradient)
-        return best, point + matvec(root, white), damping, (white**2).sum(), count + 1
+        move = matvec(root, white)
+        move /= jnp.maximum(jnp.abs(move).max(-1, keepdims=True) / reach, 1)
+        return best, point + move, damping, going & (squared_norm(white) > 2e-3), count + 1
 
-    unknown = start, jnp.array(-jnp.inf, start.dtype), jnp.zeros_like(start), prior_precision
-    first = unknown, start, jnp.array(0.1, start.dtype), jnp.array(jnp.inf, start.dtype), 0
-    best = jax.lax.while_loop(lambda carry: (carry[3] > 2e-3) & (carry[4] < max_steps), step, first)[0]
+    level = jnp.zeros(shape, start.dtype)
+    unknown = start, level - jnp.inf, jnp.zeros_like(start), prior_precision + level[..., None, None]
+    first = unknown, start, level + 0.1, level == 0, 0
+    best = jax.lax.while_loop(lambda carry: carry[3].any() & (carry[4] < max_steps), step, first)[0]
     return best[0], best[1]
 
 
 def linearise(expand: Expansion, point: Array, ridge: Array) -> Surrogate:
     """The surrogate with the likelihood's slope and information here. `ridge` bounds what it leaves unmeasured."""
     _, gradient, information = expand(point)
-    usable = jnp.isfinite(gradient.sum() + information.sum())
-    tril = cholesky(_steadied(jnp.where(usable, information, 0) + ridge))
+    usable = jnp.isfinite(gradient.sum(-1) + information.sum((-2, -1)))
+    tril = cholesky(_steadied(_where(usable, information, 0) + ridge))
     root = invert_lower(tril).mT
-    return Surrogate(point + matvec(root, matvec(root.mT, jnp.where(usable, gradient, 0))), root, tril.mT)
+    return Surrogate(point + matvec(root, matvec(root.mT, _where(usable, gradient, 0))), root, tril.mT)

@@ -1,6 +1,6 @@
 """The Brown model of a radar altimeter's echo, and the missions' constants."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +8,17 @@ import numpyro.distributions as dist
 from jax.scipy.special import erfc
 
 from latentia.models.forward import Curve, ForwardModel
-from latentia.models.noise import Noise, SpeckleNoise
-from latentia.models.parts import Array, static
+from latentia.models.noise import Noise
+from latentia.models.parts import Array, require_choice, static
+from latentia.models.samples import Table
+from latentia.models.speckle import SpeckleNoise
 
 LIGHT_METRES_PER_NS = 0.299792458
 EARTH_RADIUS_KM = 6378.137
 SQUARE_DEGREE = np.deg2rad(1.0) ** 2
+PEAK_UNITS = {"peak_height": "as y", "peak_gate": "gate", "peak_width": "gate", "peak_skew": "1/gate"}
+UNITS = PEAK_UNITS | {"epoch": "gate", "swh": "m", "slope": "1/gate", "mispointing": "deg^2"}
+UNITS |= {"amplitude": "as y", "noise_floor": "as y"}
 
 
 class Mission(NamedTuple):
@@ -62,12 +67,33 @@ def antenna_echo(t: Array, amplitude: Array, mispointing: Array, **rest: Array) 
     )
 
 
+def peak(t: Array, peak_height: Array, peak_gate: Array, peak_width: Array, peak_skew: Array) -> Array:
+    """The asymmetric Gaussian of Halimi et al. (2013)."""
+    lag = t - peak_gate
+    return peak_height * jnp.exp(-((lag / peak_width) ** 2) / 2) * erfc(-peak_skew * lag / 2**0.5)
+
+
+def peaked_echo(t: Array, **arguments: Array) -> Array:
+    shape = {name: arguments.pop(name) for name in PEAK_UNITS}
+    return (free_slope_echo if "slope" in arguments else antenna_echo)(t, **arguments) + peak(t, **shape)
+
+
 def guess_echo(t: Array, echo: Array, **mission: Array) -> dict[str, Array]:
     """Starts for the fit: the edge lies where the echo first rises by some share of its range."""
-    low, peak = jnp.nanmin(jnp.where(echo > 0, echo, jnp.nan)), jnp.nanmax(echo)
-    shares = jnp.array([0.1, 0.4, 0.8])
-    epoch = t[jnp.argmax(echo >= low + shares[:, None] * (peak - low), axis=1)]
-    return {"epoch": epoch, "amplitude": 0.8 * peak, "noise_floor": 1.3 * low}
+    low, top = jnp.nanmin(jnp.where(echo > 0, echo, jnp.nan)), jnp.nanmax(echo)
+    shares = jnp.array([0.03, 0.15, 0.4, 0.8])
+    epoch = t[jnp.argmax(echo >= low + shares[:, None] * (top - low), axis=1)]
+    return {"epoch": epoch, "amplitude": 0.8 * top, "noise_floor": 1.3 * low}
+
+
+def guess_peaked_echo(t: Array, echo: Array, **mission: Array) -> dict[str, Array]:
+    """The peak lies at the top, or where the echo stands highest above its own smoothed course."""
+    filled = jnp.nan_to_num(echo)
+    narrow, wide = (jnp.convolve(filled, jnp.ones(size) / size, "same") for size in (3, 15))
+    places = jnp.stack([filled.argmax(), (narrow - wide).argmax(), narrow.argmax(), narrow.argmax()])
+    level = jnp.nanquantile(echo, 0.7)
+    height = jnp.maximum(filled[places] - level, 0.05 * level)
+    return guess_echo(t, echo) | {"amplitude": level, "peak_gate": t[places], "peak_height": height}
 
 
 class Brown(ForwardModel):
@@ -79,23 +105,35 @@ class Brown(ForwardModel):
 
     mission: str = static()
     slope: str | None = static(default=None)
+    trusted: ClassVar = True
 
     def check(self) -> None:
-        if self.mission not in MISSIONS:
-            raise ValueError(f"Unknown mission {self.mission!r}; choose from {list(MISSIONS)}.")
-        if self.slope not in (None, "antenna", "free"):
-            raise ValueError(f'slope must be "antenna" or "free"; got {self.slope!r}.')
+        require_choice("mission", self.mission, MISSIONS)
+        require_choice("slope", self.slope, (None, "antenna", "free"))
 
-    def default_noise(self) -> Noise:
+    def default_noise(self, table: Table) -> Noise:
         return SpeckleNoise()
 
-    def resolve(self, signals: Array) -> Curve:
+    def noise_for_misfits(self, noise: Noise) -> Noise:
+        # Over ice and land the foot of the edge is not Gaussian, and pure speckle would let it set the epoch.
+        rough = self._free_slope and isinstance(noise, SpeckleNoise)
+        return super().noise_for_misfits(noise.with_defaults(pedestal=1.0) if rough else noise)
+
+    @property
+    def _free_slope(self) -> bool:
+        return (self.slope or MISSIONS[self.mission].slope) == "free"
+
+    def prepare(self, table: Table) -> Table:
         mission = MISSIONS[self.mission]
-        if signals.shape[1] != mission.gates:
-            raise ValueError(f"{self!r} takes echoes of {mission.gates} gates; these have {signals.shape[1]}.")
-        gates = np.arange(mission.gates, dtype=float)
+        if len(other := table.lengths[table.lengths != mission.gates]):
+            raise ValueError(f"{self!r} takes echoes of {mission.gates} gates; these have {other[0]}.")
+        gates = np.tile(np.arange(mission.gates, dtype=float), len(table.lengths))
         usable = np.minimum(gates, gates[::-1]) >= mission.distorted_gates
-        power = np.ma.masked_where(~(signals[:, usable] > 0), signals[:, usable])
+        return table._replace(y=np.where(usable, table.y, np.nan), columns={"t": gates})
+
+    def ranges(self, table: Table) -> dict[str, dist.Distribution]:
+        mission = MISSIONS[self.mission]
+        power = np.ma.masked_where(~(table.y > 0), table.y).reshape(-1, mission.gates)
         if not power.count():
             raise ValueError("No echo has any positive power.")
         params = {
@@ -104,13 +142,34 @@ class Brown(ForwardModel):
             "swh": dist.LogNormal(np.log(2.5), 0.75),
             "noise_floor": _range_of(power.min(1).compressed()),
         }
-        free = (self.slope or mission.slope) == "free"
-        if free:
-            params["slope"] = dist.Normal(mission.constants["decay"], 0.03)
-        else:
-            params["mispointing"] = dist.Normal(0.0, 0.1 * mission.beam_degrees**2)
-        options = {"usable": usable, "constants": mission.constants, "guess": guess_echo}
-        return Curve.build(free_slope_echo if free else antenna_echo, params, ["noise_floor"], gates, **options)
+        if self._free_slope:
+            return params | {"slope": dist.Normal(mission.constants["decay"], 0.03)}
+        return params | {"mispointing": dist.Normal(0.0, 0.1 * mission.beam_degrees**2)}
+
+    def resolve(self, table: Table) -> Curve:
+        params, constants = self.ranges(table), MISSIONS[self.mission].constants
+        function = free_slope_echo if self._free_slope else antenna_echo
+        return Curve.build(function, params, ["noise_floor"], UNITS, constants=constants, guess=guess_echo)
+
+
+class BrownWithPeak(Brown):
+    """The Brown echo plus a peak, as a coast or a patch of calm water adds.
+
+    The further parameters are `peak_height`, `peak_gate`, `peak_width` (gates) and `peak_skew` (a gate).
+    """
+
+    def ranges(self, table: Table) -> dict[str, dist.Distribution]:
+        params, mission = super().ranges(table), MISSIONS[self.mission]
+        span = mission.gates - mission.edge_gate
+        return params | {
+            "peak_height": dist.LogNormal(params["amplitude"].loc - 1, params["amplitude"].scale),
+            "peak_gate": dist.Normal(mission.edge_gate + span / 3, span / 3),
+            "peak_width": dist.LogNormal(np.log(3.0), 0.7),
+            "peak_skew": dist.Normal(0.0, 0.4),
+        }
+
+    def resolve(self, table: Table) -> Curve:
+        return super().resolve(table).replace(function=peaked_echo, guess=guess_peaked_echo)
 
 
 def _range_of(powers: Array) -> dist.LogNormal:

@@ -2,64 +2,106 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, biject_to
-from scipy import special, stats
+from scipy import special
 
 from latentia.models.noise import GaussianNoise, Noise
 from latentia.models.parts import Array, Part, static
+from latentia.models.samples import Samples, Table
 
 
 class ForwardModel(Part):
     """What a user declares. `resolve` turns it into a `Curve` once the training signals are known."""
 
-    def resolve(self, signals: Array) -> "Curve":
+    trusted: ClassVar[bool] = False
+    """Whether it is known to be finite, precise enough in float32, and to treat each sample alone."""
+
+    def columns(self, available: Sequence[str]) -> list[str]:
+        """The columns that it takes, besides `t`."""
+        return []
+
+    def channels(self) -> Mapping[str, Sequence[Any] | None]:
+        """Columns that hold levels even if they are numbers, and those levels if they are declared."""
+        return {}
+
+    def prepare(self, table: Table) -> Table:
+        """Signals as its function takes them. What it does to a signal must not depend on the others."""
+        return table
+
+    def resolve(self, table: Table) -> "Curve":
         raise NotImplementedError
 
-    def default_noise(self) -> Noise:
+    def default_noise(self, table: Table) -> Noise:
         return GaussianNoise()
+
+    def noise_for_misfits(self, noise: Noise) -> Noise:
+        """The noise to use instead when some signals fit much worse than others."""
+        return noise.replace(per_signal=True)
 
 
 class Forward(ForwardModel):
-    """A user's function of one signal, `function(t, **parameters)`, written with `jax.numpy`.
+    """A user's function of one signal, `function(t, ...)`, written with `jax.numpy`.
 
-    `params` gives each parameter a distribution that states its support and its rough range over all classes. Those
-    named in `nuisance` keep that distribution as their prior, and tell nothing of the class. `t` holds the sample
-    times, which are 0, 1, 2, ... unless given.
+    Its other arguments are parameters, or columns of the signals, by name. `params` gives each parameter a distribution
+    that states its support and its rough range over all classes. Those named in `nuisance` keep that distribution as
+    their prior, and tell nothing of the class. `t` holds a dense array's times, which are 0, 1, 2, ... unless given.
+    A column of text arrives as indices into its `levels`, which are sorted unless given. `units` label parameters.
     """
 
     function: Callable[..., Array] = static()
     params: Mapping[str, Distribution]
     nuisance: Sequence[str] = static(default=())
     t: Array = None
+    units: Mapping[str, str] | None = static(default=None)
+    levels: Mapping[str, Sequence[Any]] | None = static(default=None)
 
     def check(self) -> None:
         for name, prior in self.params.items():
             if not isinstance(prior, Distribution) or prior.shape() != () or prior.is_discrete:
                 raise TypeError(f"params[{name!r}] must be a continuous NumPyro distribution of one number.")
-        if unknown := [name for name in self.nuisance if name not in self.params]:
-            raise ValueError(f"nuisance names {unknown}, which are not among the parameters {list(self.params)}.")
+        for field, names in {"nuisance": self.nuisance, "units": self.units or ()}.items():
+            if unknown := [name for name in names if name not in self.params]:
+                raise ValueError(f"{field} names {unknown}, which are not among the parameters {list(self.params)}.")
         if set(self.params) <= set(self.nuisance):
             raise ValueError("At least one parameter must not be a nuisance: the classes are spread over those.")
         try:
-            inspect.signature(self.function).bind(None, **self.params)
+            inspect.signature(self.function).bind_partial(None, **self.params, **self.channels())
         except TypeError as error:
             raise TypeError(f"The function must take t and then the parameters {list(self.params)}: {error}.") from None
 
-    def resolve(self, signals: Array) -> "Curve":
-        t = np.arange(signals.shape[1], dtype=float) if self.t is None else np.asarray(self.t, float)
-        if t.shape != signals.shape[1:]:
-            raise ValueError(f"t has shape {t.shape}, but each signal has {signals.shape[1]} samples.")
-        held = t.astype(jnp.result_type(float))
-        if not np.isfinite(held).all():
+    def columns(self, available: Sequence[str]) -> list[str]:
+        arguments = list(inspect.signature(self.function).parameters.values())[1:]
+        named = [a for a in arguments if a.name not in self.params and a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)]
+        if missing := [a.name for a in named if a.default is a.empty and a.name not in available]:
+            raise ValueError(
+                f"The forward function takes {missing}, which are neither among its parameters {list(self.params)} "
+                f"nor among the signals' columns {list(available)}."
+            )
+        return [a.name for a in named if a.name in available]
+
+    def channels(self) -> Mapping[str, Sequence[Any] | None]:
+        return self.levels or {}
+
+    def prepare(self, table: Table) -> Table:
+        if self.t is None:
+            return table
+        t, n = np.asarray(self.t, float), len(table.lengths)
+        if t.ndim != 1 or (table.lengths != len(t)).any():
+            size = table.lengths[np.argmax(table.lengths != t.size)]
+            raise ValueError(f"t has shape {t.shape}, but a signal has {size} samples.")
+        if not np.isfinite(t).all():
             raise ValueError("t must be finite.")
-        if len(steps := np.diff(np.unique(t))) and np.abs(held - t).max() > 0.01 * np.median(steps):
-            raise ValueError(f"Times near {t.max():g} lose their spacing in {held.dtype}. Subtract an origin from t.")
-        return Curve.build(self.function, self.params, self.nuisance, t)
+        if not any(np.array_equal(table.columns["t"], np.tile(times, n)) for times in (np.arange(len(t)), t)):
+            raise ValueError("The signals have their own times, which differ from Forward's t. Leave that out.")
+        return table._replace(columns=table.columns | {"t": np.tile(t, n)})
+
+    def resolve(self, table: Table) -> "Curve":
+        return Curve.build(self.function, self.params, self.nuisance, self.units or {})
 
 
 class Curve(Part):
@@ -70,14 +112,16 @@ class Curve(Part):
 
     function: Callable[..., Array] = static()
     names: tuple[str, ...] = static()
+    units: tuple[str, ...] = static()
     n_classed: int = static()
     priors: tuple[Distribution, ...]
     centre: Array
     spread: Array
-    t: Array
-    usable: Array  # (sample,), False where the instrument distorts the signal
     constants: dict[str, Array]
-    guess: Callable[..., dict[str, Array]] | None = static(default=None)
+    guess: Callable[..., dict[str, Array]] | None = static(default=None)  # starts for the fit of a whole signal
+    of_noise: tuple[str, ...] = static(default=())  # parameters that the noise takes, and the function doesn't
+    times: tuple[str, ...] = static(default=())  # parameters counted from a signal's own origin
+    sizes: tuple[str, ...] = static(default=())  # parameters in a signal's own unit
 
     @classmethod
     def build(
@@ -85,41 +129,59 @@ class Curve(Part):
         function: Callable[..., Array],
         params: Mapping[str, Distribution],
         nuisance: Sequence[str],
-        t: Array,
+        units: Mapping[str, str],
         **changes: Any,
     ) -> "Curve":
         names = tuple(sorted(params, key=lambda name: name in nuisance))
-        priors = tuple(params[name] for name in names)
+        priors, labels = tuple(params[name] for name in names), tuple(units.get(name, "") for name in names)
         centre, spread = np.transpose([_standardise(prior) for prior in priors])
         n_classed = len(names) - len(set(nuisance))
-        curve = cls(function, names, n_classed, priors, centre, spread, t, np.ones(len(t), bool), {})
-        return curve.replace(**changes)
+        return cls(function, names, labels, n_classed, priors, centre, spread, {}).replace(**changes)
+
+    def with_noise_parameter(self, name: str, prior: Distribution) -> "Curve":
+        params = dict(zip(self.names, self.priors, strict=True)) | {name: prior}
+        units = dict(zip(self.names, self.units, strict=True))
+        kept = {field: getattr(self, field) for field in ("constants", "guess", "times", "sizes")}
+        nuisance = self.names[self.n_classed :]
+        return self.build(self.function, params, nuisance, units, of_noise=(*self.of_noise, name), **kept)
 
     def parameters(self, coordinates: Array) -> Array:
-        """Physical values of (..., parameter) coordinates."""
-        free = self.centre + self.spread * coordinates
-        return jnp.stack([biject_to(prior.support)(free[..., k]) for k, prior in enumerate(self.priors)], -1)
+        """The values that the function takes, from (..., parameter) coordinates."""
+        return jnp.stack(list(self.named(coordinates).values()), -1)
 
-    def mean(self, coordinates: Array) -> Array:
-        """The noiseless signal, for one signal's coordinates."""
-        parameters = dict(zip(self.names, self.parameters(coordinates), strict=True))
-        return jnp.broadcast_to(self.function(self.t, **parameters, **self.constants), self.t.shape)
+    def named(self, coordinates: Array) -> dict[str, Array]:
+        free = self.centre + self.spread * coordinates
+        return {name: biject_to(self.priors[k].support)(free[..., k]) for k, name in enumerate(self.names)}
+
+    def physical(self, parameters: Array, table: Table) -> Array:
+        """(..., signal, parameter) values in the signals' own times and units."""
+        unit = np.where(np.isin(self.names, self.sizes), np.reshape(table.unit, (-1, 1)), 1)
+        return parameters * unit + np.where(np.isin(self.names, self.times), np.reshape(table.origin, (-1, 1)), 0)
+
+    def mean(self, parameters: dict[str, Array], samples: Samples) -> Array:
+        """The noiseless (chunk, sample) values, from each chunk's parameters."""
+
+        def chunk(arguments: dict[str, Array], columns: dict[str, Array]) -> Array:
+            t = columns.pop("t", samples.grid)
+            return jnp.broadcast_to(self.function(t, **arguments, **columns, **self.constants), t.shape)
+
+        return jax.vmap(chunk)({k: x for k, x in parameters.items() if k not in self.of_noise}, samples.columns)
 
     def log_nuisance_prior(self, coordinates: Array) -> Array:
         free = self.centre + self.spread * coordinates
         nuisances = range(self.n_classed, len(self.names))
-        return sum(_log_free_density(self.priors[k], free[k]) + jnp.log(self.spread[k]) for k in nuisances)
+        terms = (_log_free_density(self.priors[k], free[..., k]) + jnp.log(self.spread[k]) for k in nuisances)
+        return sum(terms, jnp.zeros_like(free[..., 0]))
 
     def coordinate(self, name: str, value: Array) -> Array:
         """The inverse of `parameters`, for one of them."""
         k = self.names.index(name)
         return (biject_to(self.priors[k].support).inv(value) - self.centre[k]) / self.spread[k]
 
-    def starts(self, signal: Array) -> Array:
+    def guesses(self, t: Array, signal: Array) -> Array:
         """(start, parameter) coordinates from which to look for one signal's best fit."""
-        if self.guess is None:
-            return special.ndtri(stats.qmc.Halton(len(self.names), seed=0).random(64)) * (np.arange(64) > 0)[:, None]
-        guesses = self.guess(self.t, signal, **self.constants)
+        assert self.guess is not None
+        guesses = self.guess(t, signal, **self.constants)
         columns = [self.coordinate(name, guesses[name]) if name in guesses else 0.0 for name in self.names]
         return jnp.nan_to_num(jnp.stack(jnp.broadcast_arrays(*columns), -1), posinf=0, neginf=0)
 

@@ -88,6 +88,28 @@ def batch_last(array: Array, entry_axes: int) -> Array:
     return jax.lax.optimization_barrier(jnp.moveaxis(array, range(-entry_axes, 0), range(entry_axes)))
 
 
+def apply_last(matrix: Array, vector: Array) -> Array:
+    """`matvec` with the batch last."""
+    dim = len(vector)
+    return sum(matrix[:, k] * vector[k] for k in range(dim)) if dim <= 2 * UNROLLED else (matrix * vector).sum(1)
+
+
+def square_last(root: Array) -> Array:
+    """root x root', with the batch last."""
+    return apply_last(root[:, :, None], root.swapaxes(0, 1))
+
+
+def solve_last(matrix: Array, vector: Array) -> Array:
+    """Gauss-Jordan elimination of positive definite systems, with the batch last and `cholesky`'s floor on pivots."""
+    dim, rounding = len(vector), 8 * jnp.finfo(matrix.dtype).eps
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        row = rows[k] / jnp.maximum(rows[k, k], rounding * matrix[k, k])
+        return jnp.where(jax.lax.broadcasted_iota(int, rows.shape, 0) == k, row, rows - rows[:, k, None] * row)
+
+    return jax.lax.fori_loop(0, dim, eliminate, jnp.concatenate([matrix, vector[:, None]], 1))[:, dim]
+
+
 def log_overlap(mean: Array, covariance: Array, other_mean: Array, other_covariance: Array) -> Array:
     """log N(mean; other_mean, covariance + other_covariance), without storing a factor for each pair."""
     dim = mean.shape[-1]

@@ -1,19 +1,24 @@
 """The signal model of Davy and Tourneret, for classes that share a forward model."""
 
-import jax
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 
 from latentia.models.forward import Curve
 from latentia.models.mixture import ClassMixture, log_membership, sample_log_class_weights
-from latentia.models.noise import Noise, Samples
+from latentia.models.noise import Noise
 from latentia.models.parts import Array, Part, Value, sample_or_fix, static
 from latentia.models.populations import Population
+from latentia.models.samples import Samples, Table
 
 
 class SignalModel(Part):
-    """`noises` holds one noise model for all classes, or one for each. Only the first allows unknown labels."""
+    """`noises` holds one noise model for all classes, or one for each. Only the first allows unknown labels.
+
+    Methods take (signal, parameter) coordinates, the shared noise `values` by site, and each signal's class.
+    """
 
     curve: Curve
     noises: tuple[Noise, ...]
@@ -25,64 +30,101 @@ class SignalModel(Part):
 
     @property
     def noise_priors(self) -> dict[str, Value]:
-        """Every noise parameter by the name of its site."""
+        """Every noise parameter that signals share, by the name of its site."""
         return {
-            self.site(name, k): prior for k, noise in enumerate(self.noises) for name, prior in noise.priors.items()
+            self.site(name, k): prior
+            for k, noise in enumerate(self.noises)
+            for name, prior in noise.priors.items()
+            if name != noise.own_level
         }
 
-    def noise_values(self, values: dict[str, Array], noise: int) -> dict[str, Array]:
-        return {name: values[self.site(name, noise)] for name in self.noises[noise].learnable}
+    def marks(self, table: Table) -> dict[str, Array]:
+        """Each noise model's marks, by the name of a site."""
+        return {self.site(name, k): x for k, noise in enumerate(self.noises) for name, x in noise.marks(table).items()}
 
-    def samples(self, signals: Array, labels: Array) -> Samples:
-        """Signals, with NaN for a missing sample, as the noise of these classes takes them."""
-        signals = np.where(self.curve.usable, signals, np.nan)
-        limit = np.ones((len(signals), 1))
-        limits = {k: found for k, noise in enumerate(self.noises) if (found := noise.limits(signals)) is not None}
-        for k, found in limits.items():
-            limit = np.where((labels[:, None] == k) | (len(self.noises) == 1), found, limit)
-        observed = ~np.isnan(signals)
-        filler = np.abs(np.where(observed, signals, 0)).max(1, keepdims=True)
-        return Samples(
-            np.where(observed, signals, np.where(filler > 0, filler, 1)), observed, limit if limits else None
-        )
+    def noise_arguments(
+        self, k: int, parameters: dict[str, Array], values: dict[str, Array], samples: Samples
+    ) -> tuple[Samples, dict[str, Array]]:
+        """The samples with noise model k's own marks, and its parameters' values."""
+        noise, names = self.noises[k], {site.split("_")[1] for site in samples.marks}
+        marks = {name: samples.marks[self.site(name, k)] for name in names if self.site(name, k) in samples.marks}
+        return samples._replace(marks=marks), {
+            name: parameters[f"noise_{name}"][:, None] if name == noise.own_level else values[self.site(name, k)]
+            for name in noise.priors
+        }
 
-    def select(self, by_noise: list[Array], label: Array) -> Array:
-        """Of one result for each noise model, that of this class."""
-        return by_noise[0] if len(by_noise) == 1 else jnp.stack(by_noise)[label]
+    def chunk_parameters(self, coordinates: Array, samples: Samples) -> dict[str, Array]:
+        return self.curve.named(samples.spread(coordinates))
 
-    def log_noise(self, mean: Array, values: dict[str, Array], samples: Samples, label: Array) -> Array:
-        """log p(signal | its mean), for one signal."""
-        densities = [
-            noise.distribution(mean, samples.limit, **self.noise_values(values, k)).log_prob(samples.value)
-            for k, noise in enumerate(self.noises)
-        ]
-        return jnp.where(samples.observed, self.select(densities, label), 0).sum()
+    def mean(self, coordinates: Array, samples: Samples) -> Array:
+        """The noiseless (chunk, sample) values."""
+        return self.curve.mean(self.chunk_parameters(coordinates, samples), samples)
 
-    def log_likelihood(self, coordinates: Array, values: dict[str, Array], samples: Samples, label: Array) -> Array:
-        """log p(signal, nuisances | the other coordinates), for one signal; -inf where the model is undefined."""
-        total = self.log_noise(self.curve.mean(coordinates), values, samples, label)
-        total += self.curve.log_nuisance_prior(coordinates)
+    def by_noise(
+        self, work: Callable[..., Array], coordinates: Array, values: dict[str, Array], samples: Samples, labels: Array
+    ) -> Array:
+        """`work(noise, samples, values)` under each signal's own noise model, as (chunk, sample) with 0 in the gaps."""
+        parameters, found = self.chunk_parameters(coordinates, samples), jnp.zeros(())
+        for k, noise in enumerate(self.noises):
+            result = work(noise, *self.noise_arguments(k, parameters, values, samples))
+            found = jnp.where(self.served(k, samples, labels), result, found)
+        return found
+
+    def served(self, k: int, samples: Samples, labels: Array) -> Array:
+        """The samples that noise model k accounts for."""
+        return samples.observed if len(self.noises) == 1 else samples.observed & (samples.spread(labels) == k)[:, None]
+
+    def log_noise(
+        self, mean: Array, coordinates: Array, values: dict[str, Array], samples: Samples, labels: Array
+    ) -> Array:
+        """log p(sample | its mean), as (chunk, sample)."""
+
+        def density(noise: Noise, samples: Samples, values: dict[str, Array]) -> Array:
+            return noise.distribution(mean, samples, **values).log_prob(samples.value)
+
+        return self.by_noise(density, coordinates, values, samples, labels)
+
+    def root_information(
+        self, mean: Array, coordinates: Array, values: dict[str, Array], samples: Samples, labels: Array
+    ) -> Array:
+        """About one over each sample's deviation, as (chunk, sample)."""
+
+        def root(noise: Noise, samples: Samples, values: dict[str, Array]) -> Array:
+            return noise.root_information(mean, samples, **values)
+
+        return self.by_noise(root, coordinates, values, samples, labels)
+
+    def log_likelihood(self, coordinates: Array, values: dict[str, Array], samples: Samples, labels: Array) -> Array:
+        """Each log p(signal, nuisances | the other coordinates); -inf where the model is undefined."""
+        densities = self.log_noise(self.mean(coordinates, samples), coordinates, values, samples, labels)
+        total = samples.total(densities.sum(1), len(coordinates)) + self.curve.log_nuisance_prior(coordinates)
         return jnp.where(jnp.isnan(total), -jnp.inf, total)
 
 
-def signal_program(model: SignalModel, samples: Samples, labels: Array) -> None:
-    """F ~ population; a signal's coordinates ~ its class's F; signal ~ noise(forward(coordinates))."""
-    curve = model.curve
+def signal_program(model: SignalModel, samples: Samples, labels: Array, batch: int | None = None) -> None:
+    """F ~ population; a signal's coordinates ~ its class's F; signal ~ noise(forward(coordinates)).
+
+    With `batch`, a random set of that many signals stands for them all.
+    """
+    curve, n = model.curve, len(labels)
     mixture = model.population.sample(model.n_classes, curve.n_classed)
-    membership = log_membership(labels, sample_log_class_weights(labels, model.n_classes))
+    log_class_weights = sample_log_class_weights(labels, model.n_classes)
     values = {site: sample_or_fix(site, prior) for site, prior in model.noise_priors.items()}
 
-    with numpyro.plate("signal", len(labels)):
-        classed = numpyro.sample("coordinates", ClassMixture(mixture, membership))
+    with numpyro.plate("signal", n, subsample_size=batch) as rows:
+        if len(rows) < n:
+            samples, labels = samples.gather(rows), jnp.asarray(labels)[rows]
+        classed = numpyro.sample("coordinates", ClassMixture(mixture, log_membership(labels, log_class_weights)))
         nuisances = [
             curve.coordinate(name, numpyro.sample(f"nuisance_{name}", prior))
             for name, prior in list(zip(curve.names, curve.priors, strict=True))[curve.n_classed :]
         ]
         coordinates = numpyro.deterministic("all_coordinates", jnp.column_stack([classed, *nuisances]))
-        mean = jax.vmap(curve.mean)(coordinates)
 
+    parameters = model.chunk_parameters(coordinates, samples)
+    mean = curve.mean(parameters, samples)
+    with numpyro.plate("chunk", len(mean)), numpyro.handlers.scale(scale=np.divide(n, len(rows))):
         for k, noise in enumerate(model.noises):
-            shared = len(model.noises) == 1
-            signal = noise.distribution(mean, samples.limit, **model.noise_values(values, k))
-            seen = samples.observed & (shared | (labels[:, None] == k))
-            numpyro.sample("signals" if shared else f"signals_{k}", signal.mask(seen).to_event(1), obs=samples.value)
+            marked, own = model.noise_arguments(k, parameters, values, samples)
+            signal = noise.distribution(mean, marked, **own).mask(model.served(k, samples, labels)).to_event(1)
+            numpyro.sample("signals" if len(model.noises) == 1 else f"signals_{k}", signal, obs=samples.value)

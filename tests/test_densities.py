@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from conftest import as_table
 from hypothesis import given
 from hypothesis import strategies as st
 from numpyro.infer.util import log_density
@@ -17,6 +18,7 @@ from latentia.inference.pairs import Pairs, log_likelihood_gradient
 from latentia.models.altimetry import MISSIONS, antenna_echo
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.linalg import log_overlap
+from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel, signal_program
 from latentia.models.speckle import Speckle, log_gamma_cdf
 
@@ -100,7 +102,7 @@ def test_brown_echo_is_a_decay_convolved_with_a_pulse(mission):
     ],
 )
 def test_a_stated_range_sets_the_standard_scale(prior, coordinates, values):
-    curve = lt.Forward(lambda t, level: level, {"level": prior}).resolve(np.zeros((1, 3)))
+    curve = lt.Forward(lambda t, level: level, {"level": prior}).resolve(None)
     np.testing.assert_allclose(curve.parameters(np.array(coordinates, float)[:, None])[:, 0], values, rtol=1e-4)
 
 
@@ -121,15 +123,14 @@ def test_signal_program_is_the_papers_joint_density():
     signals, points, cuts = rng.normal(size=(4, 5)), rng.normal(size=(4, 2)), rng.exponential(size=(2, 2))
     signals[0, 1] = np.nan
     trils, offsets = random_clusters(rng, (2, 3))
-    curve = lt.Forward(lambda t, a, b: a + b * t, {"a": dist.Normal(1, 2), "b": dist.Normal(0, 1)}).resolve(signals)
+    curve = lt.Forward(lambda t, a, b: a + b * t, {"a": dist.Normal(1, 2), "b": dist.Normal(0, 1)}).resolve(None)
     process = lt.DirichletProcess(truncation=3, base=lt.NormalInverseWishart(loc=0.3, kappa=0.25, df=5, scale=0.7))
     model = SignalModel(curve, (lt.GaussianNoise(1.5),), process.resolve(np.zeros(2), np.ones(2)), 2)
     shares = np.array([0.3, 0.7])
     sites = {"concentration": 0.8, "stick_cuts": cuts, "cluster_tril": trils, "cluster_offset": offsets}
     sites |= {"class_weights": shares, "coordinates": points}
-    found = jax.jit(lambda s: log_density(signal_program, (model, model.samples(signals, labels), labels), {}, s)[0])(
-        sites
-    )
+    samples = Layout(2).cut(as_table(signals), {})
+    found = jax.jit(lambda s: log_density(signal_program, (model, samples, labels), {}, s)[0])(sites)
 
     sticks = 1 - np.exp(-cuts)
     weights = np.c_[sticks, np.ones(2)] * np.c_[np.ones(2), np.cumprod(1 - sticks, 1)]

@@ -10,20 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from conftest import as_table
 from jax.scipy.special import erf
 from numpyro import handlers
 
 import latentia as lt
 from latentia.inference.distance_sampler import DistanceProblem
 from latentia.inference.pairs import DensePairs
+from latentia.inference.patchwork import Patchwork
 from latentia.inference.population import ABSENT, assign, count_clusters
 from latentia.inference.random import make_key
-from latentia.inference.signal_fit import fit_signal
+from latentia.inference.signal_blocks import Batch
+from latentia.inference.signal_fit import fit_from, patch
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.mixture import Mixture
-from latentia.models.noise import Samples
 from latentia.models.populations import FiniteMixture
+from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel, signal_program
 
 REPLICATES, SWEEPS = 3000, 12
@@ -96,26 +99,29 @@ def bump(t, height, width, floor):
     return floor + height * jnp.exp(-((t / width) ** 2))
 
 
-def signal_score(population, noises, labels, sampled_population=None):
+def signal_score(population, noises, labels, sampled_population=None, offsets=(0.0,)):
+    """Each signal has a patch at these offsets from its mode, and takes two chunks."""
     params = {"height": dist.LogNormal(0.5, 0.5), "width": dist.Uniform(1.0, 4.0), "floor": dist.Gamma(4.0, 8.0)}
-    curve = lt.Forward(bump, params, nuisance=["floor"]).resolve(np.ones((1, 4)))
+    curve, n = lt.Forward(bump, params, nuisance=["floor"]).resolve(None), len(labels)
     model, sampled = (
         SignalModel(curve, noises, part.resolve(np.zeros(2), np.full(2, 0.5)), 2)
         for part in (population, sampled_population or population)
     )
-    observed = np.arange(len(labels) * 4).reshape(-1, 4) % 7 != 3
-    blank = Samples(np.ones(observed.shape), observed, np.full((len(labels), 1), 0.5))
+    gaps = np.where(np.arange(n * 4).reshape(n, 4) % 7 == 3, np.nan, 1.0)
+    blank = Layout(2).cut(as_table(gaps), {model.site("limit", len(noises) - 1): np.full(gaps.size, 0.5)})
     noise = dict.fromkeys(model.noise_priors, np.float32(2))
 
     def replicate(key):
         program_key, key = jax.random.split(key)
         sites = draw_sites(program_key, signal_program, labels, model, blank)
-        value = (
-            sites["signals"] if len(noises) == 1 else jnp.where(labels[:, None], sites["signals_1"], sites["signals_0"])
-        )
-        samples, given = jax.tree.map(padded, blank._replace(value=value)), padded(labels, ABSENT)
-        surrogate = jax.vmap(lambda *row: fit_signal(model, noise, *row).surrogate)(samples, given)
-        problem = SignalProblem(sampled, given, None, noise, samples, surrogate)
+        second = blank.spread(labels)[:, None]
+        value = sites["signals"] if len(noises) == 1 else jnp.where(second, sites["signals_1"], sites["signals_0"])
+        batch = Batch(blank._replace(value=value), padded(labels, ABSENT))
+        mode = fit_from(model, noise, batch, jnp.zeros((n + 1, 3))).mode
+        anchors = mode[:, None] + np.array(offsets)[:, None]
+        patches, heights = patch(model, noise, batch, anchors)
+        patchwork = Patchwork.join(patches, anchors, heights)
+        problem = SignalProblem(sampled, batch.labels, None, noise, batch.samples, patchwork, bool(labels.min() >= 0))
         return before_and_after(key, problem, sites, lambda s: problem.log_likelihood(s.coordinates, s.noise)[:-1])
 
     return worst_score(replicate)
@@ -155,15 +161,15 @@ def papers_base(df):
 
 
 @pytest.mark.parametrize(
-    ("population", "noises", "labels"),
+    ("population", "noises", "labels", "offsets"),
     [
-        (lt.DirichletProcess(truncation=3), CENSORED_SPECKLE, SOME_UNKNOWN),
-        (lt.Gaussian(lt.NormalInverseWishart(kappa=dist.Gamma(4.0, 4.0))), TWO_NOISES, ALL_KNOWN),
+        (lt.DirichletProcess(truncation=3), CENSORED_SPECKLE, SOME_UNKNOWN, (0.0, 1.0, -0.7)),
+        (lt.Gaussian(lt.NormalInverseWishart(kappa=dist.Gamma(4.0, 4.0))), TWO_NOISES, ALL_KNOWN, (0.0,)),
     ],
     ids=["process", "gaussian"],
 )
-def test_signal_sampler_is_exact(population, noises, labels):
-    score, name = signal_score(population, noises, labels)
+def test_signal_sampler_is_exact(population, noises, labels, offsets):
+    score, name = signal_score(population, noises, labels, offsets=offsets)
     assert score < LIMIT, name
 
 

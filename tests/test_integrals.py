@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from conftest import as_table
 from scipy import stats
 
 import latentia as lt
 from latentia.inference.distance_prediction import DistancePredictor
 from latentia.inference.problem import Draw, Posterior
-from latentia.inference.signal_prediction import SignalPredictor, pool
+from latentia.inference.signal_prediction import Effort, SignalPredictor, pool
 from latentia.models.mixture import Mixture
+from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel
 
 SEEDS = 24
@@ -51,11 +53,11 @@ def decay(t, height, rate=0.3):
     return height * jnp.exp(-rate * t)
 
 
-@pytest.mark.parametrize("dim", [1, 2])
-def test_signal_integral(dim):
+@pytest.mark.parametrize(("dim", "effort"), [(1, Effort(np.inf, 0)), (2, Effort(0.0, 2))])
+def test_signal_integral(dim, effort):
     rng, signal = np.random.default_rng(dim), np.array([[1.9, 0.8, np.nan, 0.7, 0.0]])
     params = dict([("height", dist.LogNormal(0.0, 1.0)), ("rate", dist.LogNormal(-1.0, 0.5))][:dim])
-    model = SignalModel(lt.Forward(decay, params).resolve(signal), (lt.SpeckleNoise(6.0, 0.4),), None, 2)
+    model = SignalModel(lt.Forward(decay, params).resolve(None), (lt.SpeckleNoise(6.0, 0.4),), None, 2)
     mixture = random_mixture(rng, dim)
     predictor = SignalPredictor(model, {"noise_looks": np.float32(6)}, mixture)
 
@@ -64,7 +66,10 @@ def test_signal_integral(dim):
     law = stats.gamma(6, scale=np.asarray(decay(np.arange(5), *values.T[..., None]), float) / 6)
     likelihood = law.pdf(signal)[:, [0, 1, 3]].prod(1) * law.cdf(0.4)[:, 4]
     masses = np.array([cell * likelihood * density(mixture.take(c), points) for c in (0, 1)])
-    check(lambda seed: predictor.predict(signal, seed), masses, values)
+    table = as_table(signal)
+    samples = Layout(2).cut(table, model.marks(table))
+    fits = predictor.fit(samples, 1)
+    check(lambda seed: predictor.predict(samples, fits, seed, effort), masses, values)
 
 
 @pytest.mark.parametrize("dim", [1, 2])

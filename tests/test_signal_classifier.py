@@ -84,10 +84,11 @@ def test_odd_echoes_get_finite_probabilities_and_low_scores(model):
     odd = np.stack(
         [np.zeros(104), np.where(TEST[0] < 0.02, 0, TEST[0]), 1e3 * TEST[0], TEST[0, ::-1], np.full(104, np.nan)]
     )
-    probabilities, scores = model.predict_proba(odd), model.score_samples(odd)
+    with pytest.warns(lt.NoveltyWarning, match="resemble no class"):
+        probabilities, scores = model.predict_proba(odd), model.score_samples(odd)
     assert np.isfinite(probabilities).all()
     assert scores[2:4].max() < model.score_samples(TEST).min()
-    np.testing.assert_allclose(probabilities[4], 1 / 3, atol=0.05)
+    np.testing.assert_allclose(probabilities[4], 1 / 3)
 
 
 def test_unlabelled_signals_take_part():
@@ -137,7 +138,7 @@ def test_each_class_may_have_its_own_forward_model_and_noise():
     assert parameters["slope"][0] == pytest.approx(0.3, abs=0.05)
     assert parameters["size"][16] == pytest.approx(2, abs=0.6)
     draws = Predictive(handlers.uncondition(model.program_), num_samples=2)(jax.random.key(0))
-    assert draws["wavy_signals"].shape == (2, 7, 12)
+    assert draws["wavy_signals"].shape == (2, 8, 12)
 
 
 def test_a_crowded_truncation_grows_unless_it_was_fixed():
@@ -164,7 +165,7 @@ def spoiled(row, column, value):
     ("options", "echoes", "labels", "message"),
     [
         ({}, spoiled(3, 7, np.inf), KNOWN, "infinity.* row 3, column 7"),
-        ({}, spoiled(4, 9, -1.0), KNOWN, "Negative.* row 4, column 9"),
+        ({}, spoiled(4, 9, -1.0), KNOWN, "Signal '4' has y = -1.0: speckle"),
         ({}, TRAIN[:, :100], KNOWN, "104 gates; these have 100"),
         ({}, TRAIN[0], KNOWN, "Expected 2D array"),
         ({}, 0 * TRAIN, KNOWN, "positive power"),
@@ -174,8 +175,12 @@ def spoiled(row, column, value):
         ({}, TRAIN, np.linspace(0, 1, 30), "continuous"),
         ({"forward": None}, TRAIN, KNOWN, "forward must be a part"),
         ({"forward": {"open": LINE}}, TRAIN, KNOWN, r"no entry for the classes \['coastal', 'swell'\]"),
-        ({"forward": lt.Forward(lambda t, a: a * jnp.nan, {"a": dist.Normal()})}, TRAIN, KNOWN, "no finite likelihood"),
-        ({"forward": lt.Forward(line, LINE.params, t=2e9 + np.arange(104))}, TRAIN, KNOWN, "Subtract an origin"),
+        (
+            {"forward": lt.Forward(lambda t, a: a * jnp.nan, {"a": dist.Normal()})},
+            TRAIN,
+            KNOWN,
+            "NaN at t = 0 with a = ",
+        ),
         ({"class_prior": "flat"}, TRAIN, KNOWN, "class_prior must be"),
         ({"population": lt.Gaussian(lt.NormalInverseWishart(df=2))}, TRAIN, KNOWN, "df must be finite and above 3"),
         ({"population": lt.Gaussian(lt.SemiConjugate(loc=[0, 0]))}, TRAIN, KNOWN, "does not suit 4 coordinates"),

@@ -1,0 +1,191 @@
+"""Classes that share a forward model, from users' signals to arrays and back."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from latentia.columns import Columns, shared_grid
+from latentia.inference.diagnostics import spread_out
+from latentia.inference.engines import Engine
+from latentia.inference.held_out import refit_without
+from latentia.inference.noise_fit import fit_noise
+from latentia.inference.probe import Habits, examine
+from latentia.inference.problem import Draw
+from latentia.inference.signal_blocks import Batch
+from latentia.inference.signal_fit import fit_signals
+from latentia.inference.signal_prediction import Effort, Estimate, SignalPredictor
+from latentia.inference.signal_sampler import SignalProblem
+from latentia.models.forward import Curve, ForwardModel
+from latentia.models.noise import Noise
+from latentia.models.parts import Array
+from latentia.models.populations import Population
+from latentia.models.samples import Layout, Samples, Table
+from latentia.models.signals import SignalModel
+from latentia.report import Variable, population_variables
+from latentia.signals import Signals
+
+
+class Reading(NamedTuple):
+    """How a group takes signals, as fixed by its training signals."""
+
+    forward: ForwardModel
+    columns: Columns
+    layout: Layout
+    double: bool  # whether it computes in float64
+
+    def precision(self) -> AbstractContextManager:
+        return jax.enable_x64(True) if self.double else nullcontext()
+
+    def table(self, signals: Signals, noises: Sequence[Noise] = ()) -> Table:
+        table = self.forward.prepare(self.columns.table(signals))
+        for noise in noises:
+            bad, reason = noise.impossible(table.y)
+            signals.refuse(bad, "y", reason)
+        return table
+
+    def samples(self, table: Table, model: SignalModel) -> Samples:
+        return self.layout.cut(table, model.marks(table))
+
+    @classmethod
+    def learn(cls, forward: ForwardModel, signals: Signals, features: Any) -> tuple["Reading", Table, Curve]:
+        reading = cls(forward, Columns.learn(forward, signals, features), Layout(None), double=False)
+        table = reading.table(signals)
+        if not len(table.seen):
+            raise ValueError("The signals of a class's forward model are all NaN.")
+        curve, habits, t = forward.resolve(table), Habits(), table.columns["t"]
+        constants = tuple(
+            name for name in reading.columns.names if name not in table.levels and table.is_constant(name)
+        )
+        if not forward.trusted:
+            filled = np.flatnonzero(table.counts)
+            ends = table.owner[~np.isnan(table.y)][[t[~np.isnan(table.y)].argmin(), t[~np.isnan(table.y)].argmax()]]
+            habits = examine(
+                curve, reading.table(signals[np.r_[ends, np.resize(filled[spread_out(len(filled), 6)], 6)]]), constants
+            )
+        width = (
+            1 << max(3, int(table.lengths.mean() / 4).bit_length()) if habits.pointwise and not curve.guess else None
+        )
+        layout = Layout(width, shared_grid(t, table.lengths), constants, habits.paddable)
+        return reading._replace(layout=layout, double=habits.double), table, curve
+
+
+class Outcome(NamedTuple):
+    """(signal, class, ...) arrays."""
+
+    estimate: Estimate  # in the signals' own units
+    strangeness: Array
+    counts: Array  # (signal,): the samples that were used
+
+
+@dataclass
+class Group:
+    """Its classes share hyperparameters, and know nothing of other groups."""
+
+    prefix: str  # of its names in the program and in `idata_`; empty when there is one group
+    classes: Array
+    rows: Array  # its training signals
+    reading: Reading
+    problem: SignalProblem
+    snapshots: Draw
+    predictor: SignalPredictor
+
+    @property
+    def model(self) -> SignalModel:
+        return self.problem.model
+
+    def predict(self, signals: Signals, seed: int, effort: Effort, predictor: SignalPredictor | None = None) -> Outcome:
+        predictor, table = predictor or self.predictor, self.reading.table(signals, self.model.noises)
+        samples, counts = self.reading.samples(table, self.model), table.counts
+        with self.reading.precision():
+            fits = predictor.fit(samples, len(signals))
+            found = predictor.predict(samples, fits, seed, effort)
+        strangeness = predictor.strangeness(fits, found.log_likelihood, counts)
+
+        def physical(values: Array, table: Table) -> Array:
+            return np.moveaxis(self.model.curve.physical(np.moveaxis(values, 0, -2), table), -2, 0)
+
+        some = (counts > 0)[:, None]
+        estimate = Estimate(
+            np.where(some, found.log_likelihood - (counts * np.log(table.unit))[:, None], 0),
+            found.error * some,
+            physical(found.mean, table),
+            physical(np.sqrt(found.variance), table._replace(origin=0.0)) ** 2,
+            physical(found.draws, table),
+        )
+        return Outcome(estimate, strangeness, counts)
+
+    def variables(self, draws: Draw, signals: Signals, classes: Array) -> dict[str, Variable]:
+        """For `idata_`, from all the training signals and all the classes."""
+        model, curve, own = self.model, self.model.curve, signals[self.rows]
+        with self.reading.precision():
+            parameters = np.asarray(jax.jit(Curve.parameters)(curve, draws.coordinates))
+        if curve.times or curve.sizes:
+            parameters = curve.physical(parameters, self.reading.table(own))
+        variables = population_variables(draws, classes[self.classes], self.prefix + "class")
+        for k, noise in enumerate(model.noises):
+            suffix = "" if len(model.noises) == 1 else f"_{classes[self.classes[k]]}"
+            shared = [name for name in noise.priors if name != noise.own_level]
+            variables |= {f"noise_{name}{suffix}": Variable(draws.noise[model.site(name, k)], {}) for name in shared}
+        for k, name in enumerate(curve.names):
+            taken = name in variables or name in ("signal", "class", "chain", "draw")
+            variables[f"parameter_{name}" if taken else name] = Variable(
+                parameters[..., k], {self.prefix + "signal": own.ids}
+            )
+        return {self.prefix + name: variable for name, variable in variables.items()}
+
+    def without(self, left_out: Array, engine: Engine, seed: int) -> SignalPredictor:
+        """A predictor that has not seen the training signals marked in `left_out`."""
+        with self.reading.precision():
+            posterior = refit_without(self.problem, left_out[self.rows], engine, seed)
+        return SignalPredictor.build(self.model, posterior).replace(noise=self.predictor.noise)
+
+
+def join_outcomes(groups: list[Group], outcomes: list[Outcome], names: list[str]) -> Outcome:
+    """For all classes in order, with NaN for the parameters that a class lacks."""
+
+    def widened(group: Group, outcome: Outcome) -> tuple[Estimate, Array]:
+        own, found = group.model.curve.names, outcome.estimate
+        places = np.array([own.index(name) if name in own else -1 for name in names])
+        values = (np.where(places >= 0, x[..., places], np.nan) for x in found[2:])
+        return Estimate(*found[:2], *values), outcome.strangeness
+
+    order = np.argsort(np.concatenate([group.classes for group in groups]))
+    joined = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, order], *map(widened, groups, outcomes))
+    return Outcome(joined[0], joined[1], np.max([outcome.counts for outcome in outcomes], 0))
+
+
+def pose(
+    forward: ForwardModel,
+    noises: Sequence[Noise | None],
+    population: Population,
+    signals: Signals,
+    labels: Array,
+    features: Any,
+) -> tuple[Reading, SignalProblem]:
+    """Resolve a group's model on its training signals, and fit each of them alone."""
+    reading, table, curve = Reading.learn(forward, signals, features)
+    declared = [noise or forward.default_noise(table) for noise in noises]
+    reading.table(signals, declared)
+    model = SignalModel(curve, tuple(noise.resolve(table) for noise in declared), population, int(labels.max()) + 1)
+    # A prior given by hand is for the coordinates that the user knows of.
+    may_differ = len(noises) == 1 and population.base is None and declared[0].leaves_open(model.noises[0].level)
+
+    def batch(model: SignalModel) -> Batch:
+        return Batch(reading.samples(table, model), labels)
+
+    with reading.precision():
+        model, noise = fit_noise(
+            model, batch, table.counts, forward.noise_for_misfits(model.noises[0]) if may_differ else None
+        )
+        fits = fit_signals(model, noise, batch(model))
+        signals.refuse(
+            ~np.isfinite(fits.log_mass[table.owner, 0]) & signals.observed,
+            "y",
+            "the model gives no finite likelihood for this signal. Check that the forward function is finite over its "
+            "parameters' ranges, and positive if the noise is for powers or counts",
+        )
+        return reading, SignalProblem.build(model, noise, batch(model), fits)

@@ -1,0 +1,117 @@
+"""Plug-in values of the noise parameters, and whether signals differ in their level of noise."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from scipy import optimize
+
+from latentia.inference.batches import pad_rows
+from latentia.inference.diagnostics import spread_out
+from latentia.inference.population import typical
+from latentia.inference.random import shift
+from latentia.inference.signal_blocks import BLOCK, Batch
+from latentia.inference.signal_fit import fit_signals
+from latentia.models.noise import Noise
+from latentia.models.parts import Array, is_learned
+from latentia.models.signals import SignalModel
+
+MOST_SIGNALS = 384
+ROUNDS = 6
+LEAST_FREEDOM = 8
+"""A signal can tell of its own noise if it has this many more samples than parameters."""
+
+
+@jax.jit
+def _typical_noise(model: SignalModel) -> dict[str, Array]:
+    return {site: typical(prior) for site, prior in model.noise_priors.items()}
+
+
+@jax.jit
+def _score(model: SignalModel, noise: dict[str, Array], steps: dict[str, Array], batch: Batch, points: Array) -> tuple:
+    moved = {site: shift(model.noise_priors[site], noise[site], step) for site, step in steps.items()}
+    noise = noise | {site: value for site, (value, _) in moved.items()}
+    return model.log_likelihood(points, noise, *batch), noise, sum(log_prior for _, log_prior in moved.values())
+
+
+class _Residuals:
+    """Signals at draws from their fits, as a function of the noise: residuals at the modes alone would be too small."""
+
+    def __init__(self, model: SignalModel, noise: dict[str, Array], batch: Batch, rng: np.random.Generator) -> None:
+        self.sites = [site for site, prior in model.noise_priors.items() if is_learned(prior)]
+        self.fixed, self.blocks = jax.device_put((model, noise)), [(r, jax.device_put(b)) for r, b in batch.blocks()]
+        fits, still = fit_signals(model, noise, batch, most_rounds=16).best, np.zeros(len(self.sites))
+        drawn = fits.mode + (fits.root @ rng.normal(size=(*fits.mode.shape, 1)))[..., 0]
+        self.points = drawn
+        # A draw where the surrogate is far off would swamp the sum, so those signals stay at their modes.
+        near = self(still)[0] > fits.log_likelihood - 4 * drawn.shape[1]
+        self.points = np.where(near[:, None], drawn, fits.mode)
+
+    def __call__(self, steps: Array) -> tuple[Array, dict[str, Array], float]:
+        """Each signal's log likelihood, the noise values, and their log prior, after these unconstrained steps."""
+        moves = dict(zip(self.sites, steps, strict=True))
+        found = [_score(*self.fixed, moves, block, pad_rows(self.points[rows], BLOCK)) for rows, block in self.blocks]
+        scores = [
+            np.asarray(one[0], float)[: rows.stop - rows.start]
+            for one, (rows, _) in zip(found, self.blocks, strict=True)
+        ]
+        return np.maximum(np.concatenate(scores), -1e20), jax.device_get(found[0][1]), float(found[0][2])
+
+    def loss(self, steps: Array) -> float:
+        scores, _, log_prior = self(steps)
+        return -scores.sum() - log_prior
+
+
+def _estimate(model: SignalModel, batch: Batch, start: dict[str, Array]) -> tuple[dict[str, Array], _Residuals | None]:
+    """A few rounds of stochastic EM."""
+    model = model.replace(population=None)
+    noise = {site: start.get(site, value) for site, value in jax.device_get(_typical_noise(model)).items()}
+    rng, residuals = np.random.default_rng(0), None
+    for _ in range(ROUNDS if any(map(is_learned, model.noise_priors.values())) else 0):
+        residuals, options = _Residuals(model, noise, batch, rng), {"xtol": 0.01, "ftol": 1e-4}
+        steps = optimize.minimize(residuals.loss, np.zeros(len(residuals.sites)), method="Powell", options=options).x
+        noise = residuals(steps)[1]
+        if np.abs(steps).max() < 0.1:
+            break
+    return noise, residuals
+
+
+def _levels_differ(residuals: _Residuals, site: str, informative: Array) -> bool:
+    """A likelihood-ratio test. With one level for all, a signal gains half a nat on average by having its own."""
+    axis = 1.0 * (np.array(residuals.sites) == site)
+    scores = np.array([residuals(step * axis)[0][informative] for step in np.sinh(np.linspace(-2.3, 2.3, 41))])
+    gain = scores.max(0).sum() - scores.sum(1).max()
+    return bool(gain > informative.sum() + 4 * np.sqrt(informative.sum()))
+
+
+def _with_own_levels(model: SignalModel, ranges: dict[str, Array]) -> SignalModel:
+    """Give the curve a coordinate for each level of noise that belongs to a signal."""
+    curve = model.curve
+    for noise in model.noises:
+        if noise.own_level is not None and (name := f"noise_{noise.own_level}") not in curve.of_noise:
+            prior = ranges.get(name, noise.priors[noise.own_level])
+            if not is_learned(prior):
+                raise ValueError(f"per_signal=True learns {noise.own_level} for each signal, so it can't be a number.")
+            if name in curve.names:
+                raise ValueError(f"per_signal=True needs the name {name}, which the forward model has taken.")
+            curve = curve.with_noise_parameter(name, prior)
+    return model.replace(curve=curve)
+
+
+def fit_noise(
+    model: SignalModel, batch: Callable[[SignalModel], Batch], counts: Array, for_misfits: Noise | None
+) -> tuple[SignalModel, dict[str, Array]]:
+    """The noise `for_misfits`, if any, takes over if signals clearly differ in their level. `counts` are of samples."""
+    rows, site = spread_out(len(counts), MOST_SIGNALS), f"noise_{model.noises[0].level}"
+    model = _with_own_levels(model, {})
+    values, residuals = _estimate(model, batch(model).take(rows), {})
+    informative = counts[rows] >= len(model.curve.names) + LEAST_FREEDOM
+    if for_misfits is None or residuals is None or site in model.curve.names or informative.sum() < 2:
+        return model, values
+    if not _levels_differ(residuals, site, informative):
+        return model, values
+    # The worst fits set the shared level, so the range is wide.
+    ranges = {site: dist.LogNormal(np.log(float(values[site])), 2.5)}
+    other = _with_own_levels(model.replace(noises=(for_misfits,)), ranges)
+    return other, _estimate(other, batch(other).take(rows), values)[0]
