@@ -25,6 +25,7 @@ SHIPPED = {
         population = { type = "DirichletProcess", base = "NormalInverseWishart" }
         inference = "Gibbs"
         class_prior = "uniform"
+        calibrate = false
 
         [variants]
         parametric.population = { type = "Gaussian", base = "NormalInverseWishart" }

@@ -13,7 +13,6 @@ import workloads
 from sklearn.model_selection import train_test_split
 
 import latentia as lt
-from latentia.specs import from_spec
 
 SLIDES = {"n_components": 2, "error": lt.DistanceError("within_between")}
 MODELS = {"joint": SLIDES, "plug-in": SLIDES | {"inference": lt.PlugIn()}, "defaults": {}}
@@ -34,7 +33,7 @@ def transduce(model, matrix, labels, share, seed):
 def slides():
     matrix, labels, _ = workloads.three_clouds()
     for share, theirs in TABLE.items():
-        scores = pd.Series(transduce(from_spec("saint_pierre"), matrix, labels, share, seed) for seed in range(50))
+        scores = pd.Series(transduce(lt.from_spec("saint_pierre"), matrix, labels, share, seed) for seed in range(50))
         print(f"{share:.0%} labelled: {scores.mean():.2f} +- {scores.sem():.2f}; the slides have {theirs}", flush=True)
 
 

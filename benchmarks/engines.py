@@ -12,9 +12,8 @@ import signal_peers as peers
 import workloads
 
 import latentia as lt
-from latentia.inference.variational import SVI
 
-ENGINES = {"Gibbs": lt.Gibbs(), "SVI": SVI(), "PlugIn": lt.PlugIn()}
+ENGINES = {"Gibbs": lt.Gibbs(), "SVI": lt.SVI(), "PlugIn": lt.PlugIn()}
 
 
 def run(name, seed, test):

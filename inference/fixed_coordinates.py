@@ -49,7 +49,8 @@ class LikeliestGaussians(FixedCoordinates):
             if np.linalg.matrix_rank(own - own[:1], rtol=1e-3) < points.shape[1]:
                 raise ValueError(
                     f"A class's {len(own)} labelled objects don't span all {points.shape[1]} coordinates, so its "
-                    "likelihood has no maximum. Label more objects, or leave maximum_likelihood out."
+                    "likelihood has no maximum. Label more objects (a held-out fold takes some away), or leave "
+                    "maximum_likelihood out."
                 )
         return fixed
 

@@ -25,7 +25,6 @@ from latentia.inference.signal_fit import fit_from, patch
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.mixture import Mixture
-from latentia.models.populations import FiniteMixture
 from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel, signal_program
 
@@ -176,7 +175,7 @@ def test_signal_sampler_is_exact(population, noises, labels, offsets):
 @pytest.mark.parametrize(
     ("population", "error"),
     [
-        (FiniteMixture(n_clusters=2), lt.DistanceError("per_class", floor=0.05)),
+        (lt.FiniteMixture(n_clusters=2), lt.DistanceError("per_class", floor=0.05)),
         (lt.DirichletProcess(lt.SemiConjugate(), truncation=4), lt.DistanceError("shared", "student", floor=0.05)),
     ],
     ids=["finite", "process"],

@@ -7,17 +7,15 @@ import pytest
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
-from latentia.inference.variational import SVI
-from latentia.models.populations import FiniteMixture
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 BASE = lt.NormalInverseWishart(loc=0.0, kappa=0.1, df=4.0, scale=0.1)
-POPULATIONS = [lt.Gaussian(BASE), FiniteMixture(BASE, 2), lt.DirichletProcess(BASE, 2)]
+POPULATIONS = [lt.Gaussian(BASE), lt.FiniteMixture(BASE, 2), lt.DirichletProcess(BASE, 2)]
 ENGINES = [
     lt.Gibbs(chains=1, warmup=30, draws=20),
     lt.NUTS(chains=1, warmup=60, draws=20, max_tree_depth=5),
-    SVI(steps=300, draws=20),
+    lt.SVI(steps=300, draws=20),
     lt.PlugIn(draws=20),
 ]
 
@@ -63,6 +61,12 @@ def test_every_combination_fits_and_predicts(measurement, population, engine):
     assert list(model.predict(new)) == list(TRUTH[12:])
     assert abs(np.corrcoef(np.ravel(model.transform(new)), HIDDEN[12:, 0])[0, 1]) > 0.95
     assert ("n_clusters" in model.idata_["posterior"]) == (population.n_slots > 1)
+
+
+def test_distances_have_no_minibatches():
+    model, train, _ = distances(population=POPULATIONS[0], inference=lt.SVI(batch_size=4))
+    with pytest.raises(ValueError, match="batch_size is for signals"):
+        model.fit(train, LABELS)
 
 
 @pytest.mark.parametrize("engine", ENGINES[1:3], ids=name)

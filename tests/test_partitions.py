@@ -12,7 +12,6 @@ from scipy import integrate, special, stats
 import latentia as lt
 from latentia.inference.population import assign, initial_population, update_population
 from latentia.inference.random import grid_step, log_gamma, make_key
-from latentia.models.populations import FiniteMixture
 
 POINTS = np.array([[-1.0, 0.2], [-0.7, 0.0], [0.1, 0.9], [0.9, -0.3], [1.4, -0.5]])
 KAPPA, DF, SCALE, CHAINS = 0.5, 4.0, 0.6, 6000
@@ -68,7 +67,7 @@ PARTITIONS = {partition(assignment) for assignment in itertools.product(range(5)
         (lt.DirichletProcess(BASE, 3), THREE_SLOTS, stick_prior),
         # So long a stick is the untruncated process, whose partitions follow the Polya urn.
         (lt.DirichletProcess(BASE, 24), PARTITIONS, urn_prior),
-        (FiniteMixture(BASE, 3, dist.Gamma(1.0, 1.0)), THREE_SLOTS, dirichlet_prior),
+        (lt.FiniteMixture(BASE, 3, dist.Gamma(1.0, 1.0)), THREE_SLOTS, dirichlet_prior),
     ],
     ids=["truncated", "untruncated", "finite"],
 )

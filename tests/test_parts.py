@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import latentia as lt
 from latentia.inference.batches import map_blocks, padded_size
 from latentia.labels import encode_labels
-from latentia.models.populations import FiniteMixture
 
 positive = st.floats(0.01, 100)
 
@@ -53,7 +52,7 @@ def test_a_new_number_compiles_nothing():
         (lambda: lt.SpeckleNoise(looks=0), "looks must be"),
         (lambda: lt.GaussianNoise(dist.Normal()), "prior of scale"),
         (lambda: lt.DirichletProcess(truncation=1), "truncation must be"),
-        (lambda: FiniteMixture(n_clusters=1), "n_clusters must be"),
+        (lambda: lt.FiniteMixture(n_clusters=1), "n_clusters must be"),
         (lambda: lt.SpeckleNoise(looks="many"), "looks must be a number"),
         (lambda: lt.DirichletProcess(20), "base must be"),
         (lambda: lt.NormalInverseWishart(scale=[[1, 2], [2, 1]]), "positive definite"),

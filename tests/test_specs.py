@@ -15,6 +15,12 @@ from numpyro.distributions import constraints, transforms
 from sklearn.base import clone
 
 import latentia as lt
+from latentia.inference.engines import Engine
+from latentia.models.bases import Base
+from latentia.models.forward import ForwardModel
+from latentia.models.noise import Noise
+from latentia.models.parts import Part
+from latentia.models.populations import Population
 from latentia.specs import SHIPPED, from_spec, from_toml, functions_of, to_spec, to_toml, variants_from_spec
 
 RANGE = {"slope": dist.Normal(0.0, 1.0)}
@@ -76,6 +82,25 @@ def test_distributions_round_trip(prior):
         assert (type(found), found.shape(), repr(found.support)) == (type(prior), prior.shape(), repr(prior.support))
         for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(prior), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_every_exported_part_round_trips():
+    made = [
+        lt.Forward(line, RANGE, units={"slope": "m/s"}, t=range(3)),
+        lt.Forward(lambda t, slope, type: t, RANGE, levels={"type": ["Gibbs", "1", 2]}),
+        lt.CustomNoise(lambda mean, a, b: dist.Laplace(mean, a * b), {"a": dist.HalfNormal(), "b": 2.0}),
+        lt.Brown("jason"),
+        lt.BrownWithPeak("envisat"),
+    ]
+    kinds = {kind for kind in vars(lt).values() if isinstance(kind, type) and issubclass(kind, Part)}
+    for part in made + [kind() for kind in kinds - set(map(type, made))]:
+        keys = {"forward": ForwardModel, "noise": Noise, "population": Population, "inference": Engine}
+        options = {key: part for key, kind in keys.items() if isinstance(part, kind)}
+        model = lt.SignalClassifier(**options)
+        if not options:
+            options = {"population": lt.Gaussian(part)} if isinstance(part, Base) else {"error": part}
+            model = lt.DissimilarityClassifier(**options)
+        assert_round_trips(model, functions=functions_of(model))
 
 
 def test_defaults_are_left_out_and_parameters_keep_their_order():
