@@ -1,7 +1,8 @@
 """Bayesian classifiers for things that are seen only indirectly: noisy signals and dissimilarities."""
 
+from latentia import plots
 from latentia.classifier import NoveltyWarning
-from latentia.comparison import compare
+from latentia.comparison import compare, describe_comparison
 from latentia.dissimilarity_classifier import DissimilarityClassifier
 from latentia.distance_files import read_distances
 from latentia.inference.engines import NUTS, Gibbs, PlugIn
@@ -16,6 +17,7 @@ from latentia.models.noise import CustomNoise, GaussianNoise, LogNormalNoise, Po
 from latentia.models.populations import DirichletProcess, FiniteMixture, Gaussian
 from latentia.models.speckle import SpeckleNoise
 from latentia.models.transients import Bazin
+from latentia.pages import html_report
 from latentia.signal_classifier import SignalClassifier
 from latentia.signal_files import read_signals
 from latentia.signals import Signals
@@ -48,8 +50,11 @@ __all__ = [
     "SpeckleNoise",
     "StudentTNoise",
     "compare",
+    "describe_comparison",
     "from_spec",
     "from_toml",
+    "html_report",
+    "plots",
     "read_distances",
     "read_labels",
     "read_signals",

@@ -16,6 +16,7 @@ from latentia.inference.engines import NUTS, Gibbs
 from latentia.models.parts import require_count
 from latentia.performance import Performance, performance
 from latentia.report import dataset
+from latentia.signal_examination import SignalExamination
 
 DRAWS = 200
 LEVEL = 0.005
@@ -27,8 +28,7 @@ MOST_VALUES = 25_000_000
 
 def examine(model: Any) -> Examination:
     check_is_fitted(model)
-    assert get_tags(model).input_tags.pairwise
-    return DistanceExamination(model)
+    return DistanceExamination(model) if get_tags(model).input_tags.pairwise else SignalExamination(model)
 
 
 @dataclass(frozen=True, repr=False)
@@ -150,7 +150,7 @@ def extend_idata(
     if prior:
         idata["prior"], idata["prior_predictive"] = map(dataset, examination.prior(sizes["chain"] * draws))
     if posterior_predictive:
-        idata["posterior_predictive"] = dataset(examination.posterior_predictive(kept)).assign_coords(draw=kept)
+        idata["posterior_predictive"] = examination.posterior_predictive(kept)
     if log_likelihood:
         idata["log_likelihood"] = examination.log_likelihood(kept)
     return idata

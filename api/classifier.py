@@ -14,6 +14,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from latentia import checks
 from latentia.ids import align_values, row_ids
 from latentia.inference.diagnostics import MAX_RHAT, MIN_ESS, Diagnostic, diagnose
 from latentia.inference.engines import Engine, Gibbs
@@ -65,13 +66,8 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _describe(self) -> list[str]:
         raise NotImplementedError
 
-    def _class_scores(self, data: Array) -> Array:
-        """What is added to the log class prior to give log probabilities, up to a constant for each object."""
-        return self._predict(data).log_likelihood
-
     def _assess(self, data: Array) -> Assessment:
-        scores = self._class_scores(data)
-        return Assessment(scores, np.full(scores.shape, np.nan), np.full(len(scores), np.nan))
+        raise NotImplementedError
 
     def _convergence_note(self) -> str:
         return ""
@@ -214,6 +210,14 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def to_spec(self) -> dict[str, Any]:
         """What was declared, as a dict that `from_spec` takes."""
         return to_spec(self)
+
+    def check(self) -> checks.Check:
+        """Convergence, posterior predictive checks, the objects that fit worst and held-out accuracy. It prints."""
+        return checks.check(self)
+
+    def extend_idata(self, **groups: Any) -> xr.DataTree:
+        """Add groups to `idata_`: posterior_predictive=True, prior=False, log_likelihood=False, and draws= a chain."""
+        return checks.extend_idata(self, **groups)
 
     def summary(self) -> Summary:
         """The resolved model, the posterior of what its classes share, and how well the chains converged."""

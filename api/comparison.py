@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from latentia.checks import examine, judge_convergence
-from latentia.classifier import LatentClassifier
+from latentia.classifier import LatentClassifier, NoveltyWarning
 from latentia.folds import Data
 from latentia.inference.engines import NUTS, Gibbs
 from latentia.models.parts import Array, require_choice, require_count
@@ -119,8 +120,7 @@ def _refit(variant: LatentClassifier, data: Data, fitted: Array, held: Array) ->
 def _leave_one_out(variant: LatentClassifier, data: Data) -> Scores:
     model, rows = data.fit(variant, np.arange(len(data.labels))), np.flatnonzero(data.labels >= 0)
     examination = examine(model)
-    with np.errstate(divide="ignore"):
-        log_proba = np.log(model.held_out_.to_numpy()[rows])
+    log_proba = special.log_softmax(model._held_out_scores[rows] + model._log_prior(), axis=1)
     return _scores(model, data, rows, examination.leave_one_out()[rows], log_proba, examination.measure())
 
 
@@ -143,8 +143,9 @@ class _Runs:
     def add(self, task: Callable[..., Scores], splits: list[Any]) -> None:
         jobs = [(name, split) for name in self.scores for split in splits]
         with warnings.catch_warnings():
-            # The table says which variants converged.
-            warnings.simplefilter("ignore", ConvergenceWarning)
+            # The table says which variants converged, and how well each did on what was new to it.
+            for category in (ConvergenceWarning, NoveltyWarning):
+                warnings.simplefilter("ignore", category)
             calls = (delayed(_attempt)(task, self.variants[name], self.data, *split) for name, split in jobs)
             results = Parallel(self.n_jobs)(calls)
         for (name, _), result in zip(jobs, results, strict=True):
@@ -198,7 +199,7 @@ def _table(runs: _Runs, by: str) -> pd.DataFrame:
         by = "data" if comparable or not has_labels else "labels"
     if not comparable:
         verdict = "their scores of the data are left out" if by == "labels" else "distrust the scores of the data"
-        notes.append(f"The variants transform or mask the data differently, so {verdict}.")
+        notes.append(f"The variants transform, mask or censor the data differently, so {verdict}.")
     if not len(scored := pointwise["data" if by == "data" else "label"]):
         raise ValueError("No object can be held out, since each would take its whole class with it.")
 

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import sparse, stats
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from latentia.classifier import LatentClassifier
+from latentia.classifier import Assessment, LatentClassifier
 from latentia.ids import align_columns, align_square, align_values
 from latentia.inference.alignment import align
+from latentia.inference.distance_novelty import DistanceNovelty
 from latentia.inference.distance_prediction import DistancePredictor
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
@@ -93,7 +94,7 @@ class DissimilarityClassifier(LatentClassifier):
         refuse_similarities(selection.spectrum.eigenvalues)
         self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
         self.non_euclidean_, self.outlier_share_ = selection.spectrum.non_euclidean, selection.completion.outlier_share
-        self._labels, self._grouped = labels, len(np.unique(groups)) < len(groups)
+        self._grouped, self._novelty = len(np.unique(groups)) < len(groups), DistanceNovelty.build(scaled, groups)
         self._choice = describe_choice(selection, self._grouped)
         alone = None if selection.stacked else selection.training.variants.index(selection.leader)
         self._held_out_scores = selection.ranking.held_out.combined(len(labels), alone)
@@ -132,15 +133,6 @@ class DissimilarityClassifier(LatentClassifier):
     def _objects(self) -> pd.Index:
         return pd.RangeIndex(len(self._labels)) if self.ids_ is None else self.ids_
 
-    @property
-    def held_out_(self) -> pd.DataFrame:
-        """Each training object's class probabilities when its fold was held out; NaN if it could not be.
-
-        They are the stack's. Where the sampled model predicts, they are those of its closed-form variant.
-        """
-        check_is_fitted(self)
-        return pd.DataFrame(special.softmax(self._held_out_scores + self._log_prior(), 1), self._objects, self.classes_)
-
     def _variables(self, draws: Draw) -> dict[str, Variable]:
         error, unit = self._model.error, self._coordinate_unit
         scales = unit * (error.floor + draws.noise["error_excess"])
@@ -166,10 +158,12 @@ class DissimilarityClassifier(LatentClassifier):
         unit = self._coordinate_unit
         return Prediction(found.log_likelihood + log_jacobian[:, None], unit * found.mean, unit**2 * found.variance)
 
-    def _class_scores(self, data: Matrix) -> Array:
-        if self._stack is None:
-            return super()._class_scores(data)
-        return self._stack.score(mapped(lambda values: values / self.unit_, data))
+    def _assess(self, data: Matrix) -> Assessment:
+        """The stack has no Monte Carlo error, and that of the sampled model is not estimated."""
+        scaled = mapped(lambda values: values / self.unit_, data)
+        scores = self._predict(data).log_likelihood if self._stack is None else self._stack.score(scaled)
+        errors = np.full(scores.shape, np.nan if self._stack is None else 0.0)
+        return Assessment(scores, errors, self._novelty.percentile(scaled))
 
     def transform(self, X: Any, return_std: bool = False) -> Array:
         """Each object's posterior mean coordinates, in the frame of `idata_`, and on request their deviations."""

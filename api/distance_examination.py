@@ -121,10 +121,11 @@ class DistanceExamination(Examination):
             "unknown_labels": labels[..., self.model._labels < 0],
         }
 
-    def posterior_predictive(self, draws: Array) -> dict[str, Variable]:
+    def posterior_predictive(self, draws: Array) -> xr.Dataset:
         program = numpyro.handlers.uncondition(self.model.program_)
         simulate = numpyro.infer.Predictive(program, self._sites(draws), return_sites=["distances"], batch_ndims=2)
-        return self._by_pair(self.distances(simulate(jax.random.key(self.model._seed))["distances"]))
+        found = self.distances(simulate(jax.random.key(self.model._seed))["distances"])
+        return dataset(self._by_pair(found)).assign_coords(draw=draws)
 
     def log_likelihood(self, draws: Array) -> xr.Dataset:
         """Of each pair given its objects' coordinates, as a density of the user's distances."""

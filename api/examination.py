@@ -71,7 +71,7 @@ class Examination:
         """Draws from the program of what the posterior holds, and of the data."""
         raise NotImplementedError
 
-    def posterior_predictive(self, draws: Array) -> dict[str, Variable]:
+    def posterior_predictive(self, draws: Array) -> xr.Dataset:
         """Data simulated from these draws of every chain."""
         raise NotImplementedError
 

@@ -73,8 +73,8 @@ def _row(figures: Iterable[str]) -> str:
     return "\n".join(['<div class="row">', *figures, "</div>"])
 
 
-def _table(caption: str, table: pd.DataFrame) -> str:
-    cells = table.to_html(border=0, float_format="{:.5g}".format, index_names=False, escape=True)
+def _table(caption: str, table: pd.DataFrame, style: str = "{:.3f}") -> str:
+    cells = table.to_html(border=0, float_format=style.format, index_names=False, escape=True)
     return f"<figure><figcaption>{escape(caption)}</figcaption>\n{cells}</figure>" if len(table) else ""
 
 
@@ -95,11 +95,9 @@ def _fit(model: Any) -> Iterator[str]:
     found, summary = check(model), model.summary()
     yield "<h2>Checks</h2>"
     yield _paragraphs(found.lines)
-    tables = {
-        "Posterior predictive checks": found.statistics.round(3),
-        "The worst fits": found.worst.head(WORST).round({"residual": 2}),
-    }
-    yield _row(_table(caption, table) for caption, table in tables.items())
+    yield _row(
+        [_table("Posterior predictive checks", found.statistics), _table("The worst fits", found.worst.head(WORST))]
+    )
     if found.held_out:
         yield "<h2>Held-out prediction</h2>"
         pictures = {
@@ -111,7 +109,7 @@ def _fit(model: Any) -> Iterator[str]:
     yield _row(_fit_pictures(model))
     yield "<h2>The model</h2>"
     yield "<pre>" + escape("\n".join(summary.lines)) + "</pre>"
-    yield _row([_table("Estimates", summary.estimates), _table("Convergence", summary.diagnostics)])
+    yield _row([_table("Estimates", summary.estimates, "{:.4g}"), _table("Convergence", summary.diagnostics)])
 
 
 def _fit_pictures(model: Any) -> Iterator[str]:
@@ -121,6 +119,11 @@ def _fit_pictures(model: Any) -> Iterator[str]:
             caption = "Training objects with 90% ellipses, and contours that hold 50% and 90% of each class."
             yield _picture(caption, partial(plots.plot_embedding, model))
         yield _picture("Observed against fitted distances.", partial(plots.plot_distances, model))
+    else:
+        caption = "A typical signal of each class, and the worst, with 90% predictive bands."
+        yield _picture(caption, lambda figure: plots.plot_signals(model, axes=figure), None)
+        caption = "Each parameter's density by class. Ticks are training signals."
+        yield _picture(caption, lambda figure: plots.plot_parameters(model, axes=figure), None)
     if any(group.mixtures.log_weights.shape[-1] > 1 for group in examination.snapshots()):
         yield _picture("How often two objects share a cluster.", partial(plots.plot_clusters, model))
 
@@ -132,5 +135,5 @@ def _comparison(table: pd.DataFrame) -> Iterator[str]:
     for title, part in tables.items():
         draw = partial(plots.plot_comparison, table, by=title.split()[-1])
         yield f"<h2>{title}</h2>"
-        yield _table(legend, part.round(3))
+        yield _table(legend, part)
         yield _picture("Bars are one and two standard errors.", draw, (6.4, 1.2 + 0.4 * len(table)))

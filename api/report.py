@@ -11,6 +11,7 @@ from latentia.inference.diagnostics import Diagnostic, spread_out
 from latentia.inference.problem import Draw
 from latentia.inference.variants import MOST_SAMPLED, Selection
 from latentia.models.parts import Array
+from latentia.signals import Signals
 
 
 class Variable(NamedTuple):
@@ -29,6 +30,17 @@ def population_variables(draws: Draw, classes: Array, axis: str = "class") -> di
 
 def sampler_statistics(draws: Draw, prefix: str = "") -> dict[str, Variable]:
     return {prefix + name: Variable(values, {}) for name, values in (draws.stats or {}).items()}
+
+
+def signal_data(signals: Signals) -> dict[str, dict[str, Variable]]:
+    """ArviZ's groups of data, with a place for every row of the signals' samples."""
+    sample, times = {"sample": range(len(signals.samples))}, ["t"] * ("t" in signals.samples)
+    constants = {name: signals.column(name) for name in times}
+    constants["signal_index"] = signals.owner.astype(np.min_scalar_type(len(signals)))
+    return {
+        "observed_data": {"y": Variable(signals.column("y"), sample)},
+        "constant_data": {name: Variable(values, sample) for name, values in constants.items()},
+    }
 
 
 def dataset(variables: dict[str, Variable]) -> xr.Dataset:

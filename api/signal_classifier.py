@@ -31,7 +31,7 @@ from latentia.models.noise import GaussianNoise, Noise
 from latentia.models.parts import Array
 from latentia.models.populations import DirichletProcess, Population
 from latentia.parameters import parameter_table, summarise_draws
-from latentia.report import Variable, inference_data, sampler_statistics
+from latentia.report import Variable, inference_data, sampler_statistics, signal_data
 from latentia.signal_groups import Group, Outcome, join_outcomes, pose
 from latentia.signals import Signals
 from latentia.validation import choose_part, read_array
@@ -155,7 +155,7 @@ class SignalClassifier(LatentClassifier):
         for group, posterior in zip(self._groups, posteriors, strict=True):
             variables |= group.variables(posterior.draws, self._signals, self.classes_)
             statistics |= sampler_statistics(posterior.draws, group.prefix)
-        self.idata_ = inference_data(variables, sample_stats=statistics)
+        self.idata_ = inference_data(variables, sample_stats=statistics, **signal_data(self._signals))
         self.program_ = partial(_joint_program, {group.prefix: group.problem for group in self._groups})
 
     def _hold_out(self, groups: Array) -> None:

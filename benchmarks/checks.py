@@ -10,7 +10,6 @@ from functools import partial
 import small_problems as small
 
 import latentia as lt
-from latentia.checks import check
 
 SIGNALS, DISTANCES = partial(small.signal_model, lt.Gaussian()), partial(small.distance_model, "within_between")
 CASES = {
@@ -28,6 +27,6 @@ CASES = {
 if __name__ == "__main__":
     for kind in sys.argv[1:] or CASES:
         for name, (model, data) in CASES[kind].items():
-            flags = [check(model(seed).fit(*data(seed))).flagged for seed in range(10)]
+            flags = [model(seed).fit(*data(seed)).check().flagged for seed in range(10)]
             statistics = dict(Counter(statistic for found in flags for statistic in found))
             print(f"{kind}, {name}: flagged {sum(map(bool, flags))} of 10 {statistics}", flush=True)

@@ -10,12 +10,11 @@ import pandas as pd
 import small_problems as small
 
 import latentia as lt
-from latentia.comparison import compare
 
 
 def lead(variants, data):
     """Of the first variant over the second."""
-    table = compare(variants, *data).loc[list(variants)]
+    table = lt.compare(variants, *data).loc[list(variants)]
     gap, label_gap = -table[["elpd", "label_elpd"]].diff().iloc[1]
     return {
         "lead": gap,
@@ -41,7 +40,26 @@ def clouds(seed):
     )
 
 
-CASES = {"two-modes": partial(populations, 2), "one-mode": partial(populations, 1), "clouds": clouds}
+def leave_one_out(seed):
+    """As many folds as signals are a real refit for each."""
+    variants, data = {"dp": small.signal_model(lt.DirichletProcess(), seed)}, small.decays(seed, 2, n_per_class=12)
+    quick, exact = lt.compare(variants, *data), lt.compare(variants, *data, method="folds", folds=24)
+    gap, error = quick["elpd"].item() - exact["elpd"].item(), exact["se"].item()
+    return {
+        "refits": exact["elpd"].item(),
+        "gap": gap,
+        "se": error,
+        "within two se": abs(gap) < 2 * error,
+        "refitted": quick.attrs["refitted"],
+    }
+
+
+CASES = {
+    "loo": leave_one_out,
+    "two-modes": partial(populations, 2),
+    "one-mode": partial(populations, 1),
+    "clouds": clouds,
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:

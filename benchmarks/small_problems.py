@@ -37,7 +37,7 @@ def decays(seed, modes=1, df=np.inf, peak=0.0, n_per_class=40):
     rng, labels = np.random.default_rng(seed), np.repeat([0, 1], n_per_class)
     side = rng.choice([-1, 1], len(labels)) if modes == 2 else 1
     centres = 0.3 / np.sqrt(2) * np.c_[side * np.ones(len(labels)), side * (2 * labels - 1)]
-    height, rate = np.exp([1, 0] + centres + rng.normal(0, 0.1, centres.shape)).T[..., None]
+    height, rate = np.exp(np.array([1, 0]) + centres + rng.normal(0, 0.1, centres.shape)).T[..., None]
     bump = peak * np.exp(-(((TIMES - rng.uniform(1, 3, height.shape)) / 0.2) ** 2) / 2)
     noise = NOISE * stats.t.rvs(min(df, 1e9), size=bump.shape, random_state=rng)
     return lt.Signals.from_array(height * np.exp(-rate * TIMES) + bump + noise, t=TIMES), labels

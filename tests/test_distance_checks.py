@@ -17,9 +17,7 @@ from sklearn.exceptions import NotFittedError
 
 import latentia as lt
 from latentia import distance_examination, plots, simulate
-from latentia.checks import check, extend_idata
-from latentia.comparison import compare, describe_comparison
-from latentia.pages import html_report
+from latentia.checks import check
 
 NAMES = ["$a_1$", "<b>x</b>", "_c & $"]
 IDS = [f"<{k:02}>" for k in range(60)]
@@ -48,11 +46,11 @@ def model():
 @pytest.fixture(scope="module")
 def comparison():
     variants = {"$shared$": variant("shared"), "<bad>": lt.DissimilarityClassifier(0), "two": variant("within_between")}
-    return compare(variants, *simulate.distances(25, within=0.3))
+    return lt.compare(variants, *simulate.distances(25, within=0.3))
 
 
 def test_the_true_model_passes_and_says_what_was_held_out(model):
-    found = check(model)
+    found = model.check()
     assert found.fits
     assert found.held_out.majority_error == pytest.approx(2 / 3)
     assert found.held_out.error == pytest.approx(np.mean(model.held_out_.idxmax(axis=1) != LABELS))
@@ -86,14 +84,14 @@ def test_the_object_with_spoilt_distances_is_named():
 
 
 def test_blocks_of_pairs_give_the_same_misfit_and_no_draws_of_pairs_are_kept(model, monkeypatch):
-    whole = check(model).worst
+    whole = model.check().worst
     tracemalloc.start()
-    check(model)
+    model.check()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200 * 1770 * 4 / 2
     monkeypatch.setattr(distance_examination, "MOST_PAIRS", 590)
-    pd.testing.assert_frame_equal(check(model).worst, whole)
+    pd.testing.assert_frame_equal(model.check().worst, whole)
 
 
 def test_held_out_probabilities_follow_the_class_prior(model, monkeypatch):
@@ -105,7 +103,7 @@ def test_held_out_probabilities_follow_the_class_prior(model, monkeypatch):
 def test_groups_on_request_are_in_the_users_units():
     power, unit = 0.5, 1e3
     model = variant("within_between", power=power).fit(unit * MATRIX**2, LABELS)
-    idata = extend_idata(model, prior=True, log_likelihood=True, draws=50)
+    idata = model.extend_idata(prior=True, log_likelihood=True, draws=50)
     observed = idata["observed_data"]["distances"].values
     np.testing.assert_allclose(observed, unit * squareform(MATRIX) ** 2, rtol=1e-6)
     assert 0.5 < idata["sample_stats"]["acceptance_rate"].mean() <= 1
@@ -140,16 +138,16 @@ def test_two_scales_rank_first_and_a_failure_loses_nothing_else(comparison):
     assert behind["label_elpd_diff"] < 0
     assert behind["error"] > comparison.loc["two", "error"]
     assert comparison["weight"].sum() == pytest.approx(1, abs=0.02)
-    assert "<bad> failed with ValueError: n_components" in describe_comparison(comparison)
+    assert "<bad> failed with ValueError: n_components" in lt.describe_comparison(comparison)
 
 
 def test_different_powers_are_compared_on_labels_only():
     matrix, labels = simulate.distances(25, within=0.3)
     variants = {power: variant("shared", power=power) for power in (1.0, 0.5)}
-    table = compare(variants, sparse.triu(matrix), labels, groups=np.arange(75) % 15)
+    table = lt.compare(variants, sparse.triu(matrix), labels, groups=np.arange(75) % 15)
     assert table["elpd"].isna().all()
     assert table["label_elpd"].is_monotonic_decreasing
-    assert "5 folds of whole groups" in describe_comparison(table)
+    assert "5 folds of whole groups" in lt.describe_comparison(table)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +164,7 @@ def test_different_powers_are_compared_on_labels_only():
 )
 def test_bad_comparisons_are_refused(variants, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        compare(variants, MATRIX, LABELS, **options)
+        lt.compare(variants, MATRIX, LABELS, **options)
 
 
 def test_plots_show_the_fit(model):
@@ -180,13 +178,22 @@ def test_plots_show_the_fit(model):
 
 
 def test_reports_stand_alone_and_show_names_as_typed(model, comparison, tmp_path):
-    page = html_report(model, tmp_path / "fit.html", title="<i>")
+    page = lt.html_report(model, tmp_path / "fit.html", title="<i>")
     assert (tmp_path / "fit.html").read_text(encoding="utf-8") == page
     assert not re.search(r'<b>|<i>|<script|<link|(src|href)="(?!data:)', page)
     assert all(escape(name) in page for name in NAMES)
-    assert check(model).lines[-1] in unescape(page)
+    assert model.check().lines[-1] in unescape(page)
     assert [set(NAMES) <= texts for texts in pictures(page)] == [True, False, True, False]
 
-    page = html_report(comparison)
+    page = lt.html_report(comparison)
     assert "<bad>" not in page
     assert [{"$shared$", "<bad> (failed)"} <= texts for texts in pictures(page)] == [True, True]
+
+
+def test_distances_in_another_unit_are_novel():
+    matrix, labels = simulate.distances(25, within=0.3)
+    old = np.arange(75) % 5 > 0
+    model, new = variant("shared").fit(matrix[old][:, old], labels[old]), matrix[~old][:, old]
+    assert model.predictions(new)["novelty"].median() < 90
+    with pytest.warns(lt.NoveltyWarning):
+        model.predict(new / 100)
