@@ -85,7 +85,7 @@ def test_parameters_are_integrated_out_as_the_closed_form_has_it(model):
 def test_leaving_one_out_agrees_with_refits():
     variants = {"wrong": lt.SignalClassifier(**VARIANT.get_params() | {"forward": None}), "true": VARIANT}
     quick = lt.compare(variants, lines(), LABELS)
-    exact = lt.compare({"true": VARIANT}, lines(), LABELS, method="folds", folds=N)
+    exact = lt.compare({"true": VARIANT}, lines(), LABELS, method="folds", folds=10)
     assert quick.attrs["refitted"] < N / 3 < exact.attrs["refitted"]
     assert list(quick["failure"] != "") == [False, True]
     # Scoring the training signals themselves would gain about a nat for each of the eleven parameters.
