@@ -16,13 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from latentia.classifier import Assessment, LatentClassifier
 from latentia.folds import Data
 from latentia.ids import align_values, row_ids
-from latentia.inference.calibration import Calibration
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
-from latentia.inference.novelty import Novelty
 from latentia.inference.problem import Posterior, Problem
-from latentia.inference.signal_blocks import take_rows
-from latentia.inference.signal_prediction import FOR_INTERVALS, ROUGH, USUAL, Effort, SignalPredictor
+from latentia.inference.signal_prediction import FOR_INTERVALS, USUAL, Effort, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.labels import by_class, encode_groups
 from latentia.models.forward import ForwardModel
@@ -32,13 +29,11 @@ from latentia.models.parts import Array
 from latentia.models.populations import DirichletProcess, Population
 from latentia.parameters import parameter_table, summarise_draws
 from latentia.report import Variable, inference_data, sampler_statistics, signal_data
-from latentia.signal_groups import Group, Outcome, join_outcomes, pose
+from latentia.signal_folds import deal, hold_out
+from latentia.signal_groups import Group, Outcome, parameter_units, pose, predict_all
 from latentia.signals import Signals
 from latentia.validation import choose_part, read_array
 
-FOLDS = 5
-MOST_HELD_OUT = 1000
-"""Folds stop once this many signals have been scored."""
 SLICE = 2048
 """New signals are taken this many at a time, which bounds the memory."""
 
@@ -108,19 +103,24 @@ class SignalClassifier(LatentClassifier):
             features = getattr(self, "feature_names_in_", None)
             posed.append((classes, rows, *pose(forward, declared, population, signals[rows], local, features)))
         if self.inference is None:
-            self._engine = Gibbs(max_sweeps=min(_budget(problem) for *_, problem in posed))
+            self._engine = Gibbs(max_sweeps=min(_budget(problem) for *_, problem, _ in posed))
 
         self._groups, posteriors = [], []
-        for k, (classes, rows, reading, problem) in enumerate(posed):
+        for k, (classes, rows, reading, problem, misfit) in enumerate(posed):
             with reading.precision():
-                problem, posterior = self._engine.run(problem, self._seed + k, population)
+                sampled, posterior = self._engine.run(problem, self._seed + k, population)
+            problem = problem.replace(model=sampled.model)
             prefix = "" if len(distinct) == 1 else "+".join(map(str, self.classes_[classes])) + "_"
             predictor = SignalPredictor.build(problem.model, posterior)
-            self._groups.append(Group(prefix, classes, rows, reading, problem, posterior.snapshots, predictor))
+            self._groups.append(Group(prefix, classes, rows, reading, problem, posterior.snapshots, predictor, misfit))
             posteriors.append(posterior)
 
         self._report(posteriors)
-        self._hold_out(groups)
+        data = Data(signals, False, self.classes_, labels, groups, len(np.unique(groups)) < len(groups))
+        folds, self._grouped = deal(data, self._seed)
+        self._judge, self._held_out_scores = hold_out(
+            data, folds, self._groups, self._engine, self._seed, self.calibrate
+        )
         sampled = posteriors[0].draws.labels if guessed is None else labels[None, None]
         fits = [(group.prefix, group.problem, fit) for group, fit in zip(self._groups, posteriors, strict=True)]
         return self._end_fit(labels, sampled, fits, signals.__getitem__, guessed)
@@ -158,48 +158,6 @@ class SignalClassifier(LatentClassifier):
         self.idata_ = inference_data(variables, sample_stats=statistics, **signal_data(self._signals))
         self.program_ = partial(_joint_program, {group.prefix: group.problem for group in self._groups})
 
-    def _hold_out(self, groups: Array) -> None:
-        """Predict the training signals fold by fold, which sets the calibration and the scale of novelty."""
-        labels, n = self._labels, len(self._labels)
-        data = Data(self._signals, False, self.classes_, labels, groups, len(np.unique(groups)) < n)
-        folds = data.folds(FOLDS, self._seed, labels >= 0)
-        self._grouped = data.grouped and len(np.unique(labels[[k for _, held in folds for k in held]])) > (
-            labels.max() > 0
-        )
-        if data.grouped and not self._grouped:
-            warnings.warn(
-                "Holding out whole groups would take away whole classes, so the calibration holds out single signals, "
-                "and probabilities for new groups may be too confident. Add groups, so that each class has two.",
-                stacklevel=3,
-            )
-            folds = data._replace(groups=np.arange(n)).folds(FOLDS, self._seed, labels >= 0)
-
-        rows, outcomes = [], []
-        for k, (used, held) in enumerate(folds):
-            left_out = ~np.isin(np.arange(n), used)
-            predictors = [group.without(left_out, self._engine, self._seed + k) for group in self._groups]
-            rows.append(held)
-            outcomes.append(self._outcome(self._signals[held], ROUGH, predictors))
-            if sum(map(len, rows)) >= MOST_HELD_OUT:
-                break
-        outcome = jax.tree.map(lambda *x: np.concatenate(x), *outcomes) if rows else None
-        if outcome is None or not outcome.counts.any():
-            rows, outcome = [], self._outcome(self._signals, ROUGH)
-        self._novelty = Novelty.build(outcome.strangeness, outcome.counts)
-
-        held, fold = np.concatenate([np.arange(0), *rows]), np.repeat(np.arange(len(rows)), list(map(len, rows)))
-
-        def calibrated(chosen: Array) -> Calibration:
-            evidence = take_rows((outcome.estimate.log_likelihood, outcome.strangeness), np.flatnonzero(chosen))
-            return Calibration.fit(*evidence, labels[held[chosen]], np.log(self.class_count_ / self.class_count_.sum()))
-
-        self._calibration = calibrated(fold >= 0) if self.calibrate else None
-        self._held_out_scores = np.full((n, len(self.classes_)), np.nan)
-        for k in range(len(rows)):
-            # Each fold is calibrated by the others, so that no signal's label helps to predict it.
-            own = calibrated(fold != k) if self.calibrate else None
-            self._held_out_scores[rows[k]] = _scores(own, take_rows(outcome, fold == k))
-
     def _read(self, X: Any, reset: bool) -> Signals:
         if not isinstance(X, Signals):
             return Signals.from_array(
@@ -214,29 +172,22 @@ class SignalClassifier(LatentClassifier):
     def _read_new(self, X: Any) -> Signals:
         return self._read(X, reset=False)
 
-    def _outcome(self, signals: Signals, effort: Effort, predictors: list[SignalPredictor] | None = None) -> Outcome:
-        predictors = predictors or [group.predictor for group in self._groups]
-        found = [g.predict(signals, self._seed, effort, p) for g, p in zip(self._groups, predictors, strict=True)]
-        return join_outcomes(self._groups, found, list(self._units()))
-
     def _in_slices(self, signals: Signals, reduce: Callable[[Outcome], Any], effort: Effort = USUAL) -> Any:
-        parts = [reduce(self._outcome(signals[k : k + SLICE], effort)) for k in range(0, len(signals), SLICE)]
+        slices = (signals[k : k + SLICE] for k in range(0, len(signals), SLICE))
+        parts = [reduce(predict_all(self._groups, some, self._seed, effort)) for some in slices]
         return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
     def _predict(self, data: Signals) -> Prediction:
-        kept = len(self._units(of_noise=False))
-        return self._in_slices(
-            data,
-            lambda o: Prediction(
-                o.estimate.log_likelihood, o.estimate.mean[..., :kept], o.estimate.variance[..., :kept]
-            ),
-        )
+        def reduce(outcome: Outcome) -> Prediction:
+            found, kept = outcome.estimate, len(parameter_units(self._groups, of_noise=False))
+            return Prediction(found.log_likelihood, found.mean[..., :kept], found.variance[..., :kept])
+
+        return self._in_slices(data, reduce)
 
     def _assess(self, data: Signals) -> Assessment:
         def assess(outcome: Outcome) -> Assessment:
-            errors = outcome.estimate.error * (1 if self._calibration is None else self._calibration.power)
-            novelty = self._novelty.percentile(outcome.strangeness, outcome.counts)
-            return Assessment(_scores(self._calibration, outcome), errors, novelty)
+            novelty = self._judge.novelty.percentile(outcome.strangeness, outcome.counts)
+            return Assessment(self._judge.scores(outcome), outcome.estimate.error, novelty)
 
         return self._in_slices(data, assess)
 
@@ -245,17 +196,6 @@ class SignalClassifier(LatentClassifier):
         check_is_fitted(self)
         found = self._in_slices(self._read_new(X), lambda outcome: tuple(outcome.estimate[:2]))
         return found if return_error else found[0]
-
-    def _units(self, of_noise: bool = True) -> dict[str, str]:
-        """Of every parameter by name, with the levels of noise last."""
-        curves = [group.model.curve for group in self._groups]
-        return {
-            name: unit
-            for last in range(1 + of_noise)
-            for curve in curves
-            for name, unit in zip(curve.names, curve.units, strict=True)
-            if (name in curve.of_noise) == last
-        }
 
     def transform(self, X: Any) -> pd.DataFrame:
         """Each signal's posterior mean parameters, in physical units.
@@ -276,18 +216,19 @@ class SignalClassifier(LatentClassifier):
         signals, by_class = self._read_new(X), len(self._groups) > 1 if by_class is None else by_class
 
         def summarise(outcome: Outcome) -> tuple[Array, Array]:
-            log_p = self._log_posterior(outcome.estimate.log_likelihood)
-            return summarise_draws(outcome.estimate, None if by_class else log_p, level), np.exp(
-                self._log_posterior(_scores(self._calibration, outcome))
-            )
+            log_p = None if by_class else self._log_posterior(outcome.estimate.log_likelihood)
+            probabilities = np.exp(self._log_posterior(self._judge.scores(outcome)))
+            return summarise_draws(outcome.estimate, log_p, level), probabilities
 
         figures, probabilities = self._in_slices(signals, summarise, FOR_INTERVALS)
-        return parameter_table(figures, signals.ids, self._units(), self.classes_ if by_class else None, probabilities)
+        return parameter_table(
+            figures, signals.ids, parameter_units(self._groups), self.classes_ if by_class else None, probabilities
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the parameters."""
         check_is_fitted(self)
-        return np.array(list(self._units(of_noise=False)), dtype=object)
+        return np.array(list(parameter_units(self._groups, of_noise=False)), dtype=object)
 
     def _describe(self) -> list[str]:
         lines = [
@@ -299,16 +240,8 @@ class SignalClassifier(LatentClassifier):
                 ("population", group.model.population),
             ]
         ]
-        held = "whole groups" if self._grouped else "single signals"
-        return [*lines, f"calibration, by holding out {held}: {self._calibration}"] if self._calibration else lines
-
-
-def _scores(calibration: Calibration | None, outcome: Outcome) -> Array:
-    """Zero for a signal without samples, which so gets the class prior."""
-    found = outcome.estimate.log_likelihood
-    return np.where(
-        outcome.counts[:, None] > 0, calibration.scores(found, outcome.strangeness) if calibration else found, 0
-    )
+        held, calibration = "whole groups" if self._grouped else "single signals", self._judge.calibration
+        return [*lines, f"calibrated by holding out {held}: {calibration}"] if calibration else lines
 
 
 def _budget(problem: SignalProblem) -> int:

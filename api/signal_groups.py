@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +10,14 @@ import numpy as np
 
 from latentia.columns import Columns, shared_grid
 from latentia.inference.diagnostics import spread_out
+from latentia.inference.discriminants import Features
 from latentia.inference.engines import Engine
 from latentia.inference.held_out import refit_without
 from latentia.inference.noise_fit import fit_noise
 from latentia.inference.probe import Habits, examine
 from latentia.inference.problem import Draw
 from latentia.inference.signal_blocks import Batch
-from latentia.inference.signal_fit import fit_signals
+from latentia.inference.signal_fit import Fits, fit_signals
 from latentia.inference.signal_prediction import Effort, Estimate, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.models.forward import Curve, ForwardModel
@@ -61,14 +62,12 @@ class Reading(NamedTuple):
             name for name in reading.columns.names if name not in table.levels and table.is_constant(name)
         )
         if not forward.trusted:
-            filled = np.flatnonzero(table.counts)
-            ends = table.owner[~np.isnan(table.y)][[t[~np.isnan(table.y)].argmin(), t[~np.isnan(table.y)].argmax()]]
-            habits = examine(
-                curve, reading.table(signals[np.r_[ends, np.resize(filled[spread_out(len(filled), 6)], 6)]]), constants
-            )
-        width = (
-            1 << max(3, int(table.lengths.mean() / 4).bit_length()) if habits.pointwise and not curve.guess else None
-        )
+            # The earliest and the latest signal, and a few others.
+            owner, times = table.owner[~np.isnan(table.y)], t[~np.isnan(table.y)]
+            tried = owner[[times.argmin(), times.argmax(), *np.resize(spread_out(len(owner), 6), 6)]]
+            habits = examine(curve, reading.table(signals[tried]), constants)
+        divisible = habits.pointwise and curve.guess is None
+        width = 1 << max(3, int(table.lengths.mean() / 4).bit_length()) if divisible else None
         layout = Layout(width, shared_grid(t, table.lengths), constants, habits.paddable)
         return reading._replace(layout=layout, double=habits.double), table, curve
 
@@ -79,6 +78,7 @@ class Outcome(NamedTuple):
     estimate: Estimate  # in the signals' own units
     strangeness: Array
     counts: Array  # (signal,): the samples that were used
+    features: Features
 
 
 @dataclass
@@ -92,18 +92,30 @@ class Group:
     problem: SignalProblem
     snapshots: Draw
     predictor: SignalPredictor
+    misfit: float
 
     @property
     def model(self) -> SignalModel:
         return self.problem.model
 
-    def predict(self, signals: Signals, seed: int, effort: Effort, predictor: SignalPredictor | None = None) -> Outcome:
-        predictor, table = predictor or self.predictor, self.reading.table(signals, self.model.noises)
-        samples, counts = self.reading.samples(table, self.model), table.counts
+    def _fit(self, signals: Signals) -> tuple[Table, Samples, list[Fits]]:
+        table = self.reading.table(signals, self.model.noises)
+        samples = self.reading.samples(table, self.model)
         with self.reading.precision():
-            fits = predictor.fit(samples, len(signals))
-            found = predictor.predict(samples, fits, seed, effort)
-        strangeness = predictor.strangeness(fits, found.log_likelihood, counts)
+            return table, samples, self.predictor.fit(samples, len(signals))
+
+    def _features(self, fits: list[Fits]) -> Features:
+        best, dim = fits[0].best, self.model.curve.n_classed
+        return Features(best.mode[:, :dim].astype(float), (best.root[:, :dim].astype(float) ** 2).sum(2))
+
+    def features(self, signals: Signals) -> Features:
+        return self._features(self._fit(signals)[2])
+
+    def predict(self, signals: Signals, seed: int, effort: Effort) -> Outcome:
+        table, samples, fits = self._fit(signals)
+        with self.reading.precision():
+            found, counts = self.predictor.predict(samples, fits, seed, effort), table.counts
+        strangeness = self.predictor.strangeness(fits, found.log_likelihood, counts)
 
         def physical(values: Array, table: Table) -> Array:
             return np.moveaxis(self.model.curve.physical(np.moveaxis(values, 0, -2), table), -2, 0)
@@ -116,7 +128,7 @@ class Group:
             physical(np.sqrt(found.variance), table._replace(origin=0.0)) ** 2,
             physical(found.draws, table),
         )
-        return Outcome(estimate, strangeness, counts)
+        return Outcome(estimate, strangeness, counts, self._features(fits))
 
     def variables(self, draws: Draw, signals: Signals, classes: Array) -> dict[str, Variable]:
         """For `idata_`, from all the training signals and all the classes."""
@@ -137,15 +149,31 @@ class Group:
             )
         return {self.prefix + name: variable for name, variable in variables.items()}
 
-    def without(self, left_out: Array, engine: Engine, seed: int) -> SignalPredictor:
-        """A predictor that has not seen the training signals marked in `left_out`."""
+    def without(self, left_out: Array, engine: Engine, seed: int) -> "Group":
+        """A copy that predicts as if it had not seen the training signals marked in `left_out`."""
         with self.reading.precision():
             posterior = refit_without(self.problem, left_out[self.rows], engine, seed)
-        return SignalPredictor.build(self.model, posterior).replace(noise=self.predictor.noise)
+        return replace(self, predictor=SignalPredictor.build(self.model, posterior).replace(noise=self.predictor.noise))
 
 
-def join_outcomes(groups: list[Group], outcomes: list[Outcome], names: list[str]) -> Outcome:
+def parameter_units(groups: list[Group], of_noise: bool = True) -> dict[str, str]:
+    """Of every group's parameters by name, with the levels of noise last."""
+    return {
+        name: unit
+        for last in range(1 + of_noise)
+        for curve in (group.model.curve for group in groups)
+        for name, unit in zip(curve.names, curve.units, strict=True)
+        if (name in curve.of_noise) == last
+    }
+
+
+def join_features(features: list[Features]) -> Features:
+    return Features(*map(np.hstack, zip(*features, strict=True)))
+
+
+def predict_all(groups: list[Group], signals: Signals, seed: int, effort: Effort) -> Outcome:
     """For all classes in order, with NaN for the parameters that a class lacks."""
+    outcomes, names = [group.predict(signals, seed, effort) for group in groups], parameter_units(groups)
 
     def widened(group: Group, outcome: Outcome) -> tuple[Estimate, Array]:
         own, found = group.model.curve.names, outcome.estimate
@@ -155,7 +183,8 @@ def join_outcomes(groups: list[Group], outcomes: list[Outcome], names: list[str]
 
     order = np.argsort(np.concatenate([group.classes for group in groups]))
     joined = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, order], *map(widened, groups, outcomes))
-    return Outcome(joined[0], joined[1], np.max([outcome.counts for outcome in outcomes], 0))
+    counts = np.max([outcome.counts for outcome in outcomes], 0)
+    return Outcome(joined[0], joined[1], counts, join_features([outcome.features for outcome in outcomes]))
 
 
 def pose(
@@ -165,8 +194,8 @@ def pose(
     signals: Signals,
     labels: Array,
     features: Any,
-) -> tuple[Reading, SignalProblem]:
-    """Resolve a group's model on its training signals, and fit each of them alone."""
+) -> tuple[Reading, SignalProblem, float]:
+    """Resolve a group's model on its training signals, fit each of them alone, and measure the misfit."""
     reading, table, curve = Reading.learn(forward, signals, features)
     declared = [noise or forward.default_noise(table) for noise in noises]
     reading.table(signals, declared)
@@ -177,10 +206,12 @@ def pose(
     def batch(model: SignalModel) -> Batch:
         return Batch(reading.samples(table, model), labels)
 
+    other = None
+    if may_differ:
+        curve, level = forward.for_misfits(curve, model.noises[0])
+        other = model.replace(curve=curve, noises=(level,))
     with reading.precision():
-        model, noise = fit_noise(
-            model, batch, table.counts, forward.noise_for_misfits(model.noises[0]) if may_differ else None
-        )
+        model, noise, misfit = fit_noise(model, batch, table.counts, other)
         fits = fit_signals(model, noise, batch(model))
         signals.refuse(
             ~np.isfinite(fits.log_mass[table.owner, 0]) & signals.observed,
@@ -188,4 +219,4 @@ def pose(
             "the model gives no finite likelihood for this signal. Check that the forward function is finite over its "
             "parameters' ranges, and positive if the noise is for powers or counts",
         )
-        return reading, SignalProblem.build(model, noise, batch(model), fits)
+        return reading, SignalProblem.build(model, noise, batch(model), fits), misfit

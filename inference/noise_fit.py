@@ -13,7 +13,6 @@ from latentia.inference.population import typical
 from latentia.inference.random import shift
 from latentia.inference.signal_blocks import BLOCK, Batch
 from latentia.inference.signal_fit import fit_signals
-from latentia.models.noise import Noise
 from latentia.models.parts import Array, is_learned
 from latentia.models.signals import SignalModel
 
@@ -77,12 +76,15 @@ def _estimate(model: SignalModel, batch: Batch, start: dict[str, Array]) -> tupl
     return noise, residuals
 
 
-def _levels_differ(residuals: _Residuals, site: str, informative: Array) -> bool:
-    """A likelihood-ratio test. With one level for all, a signal gains half a nat on average by having its own."""
-    axis = 1.0 * (np.array(residuals.sites) == site)
-    scores = np.array([residuals(step * axis)[0][informative] for step in np.sinh(np.linspace(-2.3, 2.3, 41))])
+def _misfit(residuals: _Residuals, site: str, counts: Array) -> float:
+    """The nats a sample that signals gain by each having its own level of noise, if that is clearly more than chance.
+
+    With one level for all, a signal gains half a nat on average. Those with no `counts` are left out.
+    """
+    axis, n = 1.0 * (np.array(residuals.sites) == site), np.count_nonzero(counts)
+    scores = np.array([residuals(step * axis)[0][counts > 0] for step in np.sinh(np.linspace(-2.3, 2.3, 41))])
     gain = scores.max(0).sum() - scores.sum(1).max()
-    return bool(gain > informative.sum() + 4 * np.sqrt(informative.sum()))
+    return float((gain - n / 2) / counts.sum()) if n > 1 and gain > n + 4 * np.sqrt(n) else 0.0
 
 
 def _with_own_levels(model: SignalModel, ranges: dict[str, Array]) -> SignalModel:
@@ -100,18 +102,16 @@ def _with_own_levels(model: SignalModel, ranges: dict[str, Array]) -> SignalMode
 
 
 def fit_noise(
-    model: SignalModel, batch: Callable[[SignalModel], Batch], counts: Array, for_misfits: Noise | None
-) -> tuple[SignalModel, dict[str, Array]]:
-    """The noise `for_misfits`, if any, takes over if signals clearly differ in their level. `counts` are of samples."""
+    model: SignalModel, batch: Callable[[SignalModel], Batch], counts: Array, for_misfits: SignalModel | None
+) -> tuple[SignalModel, dict[str, Array], float]:
+    """The model, its noise values, and its misfit. If there is any, the model `for_misfits` takes over, if given."""
     rows, site = spread_out(len(counts), MOST_SIGNALS), f"noise_{model.noises[0].level}"
     model = _with_own_levels(model, {})
     values, residuals = _estimate(model, batch(model).take(rows), {})
-    informative = counts[rows] >= len(model.curve.names) + LEAST_FREEDOM
-    if for_misfits is None or residuals is None or site in model.curve.names or informative.sum() < 2:
-        return model, values
-    if not _levels_differ(residuals, site, informative):
-        return model, values
+    counts = counts[rows] * (counts[rows] >= len(model.curve.names) + LEAST_FREEDOM)
+    misfit = _misfit(residuals, site, counts) if residuals is not None and site in residuals.sites else 0.0
+    if for_misfits is None or not misfit or site in model.curve.names:
+        return model, values, misfit
     # The worst fits set the shared level, so the range is wide.
-    ranges = {site: dist.LogNormal(np.log(float(values[site])), 2.5)}
-    other = _with_own_levels(model.replace(noises=(for_misfits,)), ranges)
-    return other, _estimate(other, batch(other).take(rows), values)[0]
+    other = _with_own_levels(for_misfits, {site: dist.LogNormal(np.log(float(values[site])), 2.5)})
+    return other, _estimate(other, batch(other).take(rows), values)[0], misfit

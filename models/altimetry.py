@@ -114,10 +114,14 @@ class Brown(ForwardModel):
     def default_noise(self, table: Table) -> Noise:
         return SpeckleNoise()
 
-    def noise_for_misfits(self, noise: Noise) -> Noise:
-        # Over ice and land the foot of the edge is not Gaussian, and pure speckle would let it set the epoch.
-        rough = self._free_slope and isinstance(noise, SpeckleNoise)
-        return super().noise_for_misfits(noise.with_defaults(pedestal=1.0) if rough else noise)
+    def for_misfits(self, curve: Curve, noise: Noise) -> tuple[Curve, Noise]:
+        """Over ice and land, power ahead of the edge comes from the terrain, and so tells of the class.
+
+        Pure speckle would let that foot set the epoch. A high pedestal weighs gates almost equally, as retrackers do.
+        """
+        if self._free_slope and isinstance(noise, SpeckleNoise):
+            curve, noise = curve.replace(n_classed=len(curve.names)), noise.with_defaults(pedestal=5.0)
+        return super().for_misfits(curve, noise)
 
     @property
     def _free_slope(self) -> bool:

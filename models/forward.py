@@ -39,9 +39,9 @@ class ForwardModel(Part):
     def default_noise(self, table: Table) -> Noise:
         return GaussianNoise()
 
-    def noise_for_misfits(self, noise: Noise) -> Noise:
-        """The noise to use instead when some signals fit much worse than others."""
-        return noise.replace(per_signal=True)
+    def for_misfits(self, curve: "Curve", noise: Noise) -> tuple["Curve", Noise]:
+        """What to use instead when some signals fit much worse than others."""
+        return curve, noise.replace(per_signal=True)
 
 
 class Forward(ForwardModel):
