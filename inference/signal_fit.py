@@ -11,12 +11,14 @@ from scipy import special, stats
 
 from latentia.inference.signal_blocks import Batch, take_rows
 from latentia.inference.surrogate import Surrogate, climb, linearise
+from latentia.models.forward import Curve
 from latentia.models.linalg import inverse_root, log_det, matmul, squared_norm
 from latentia.models.parts import Array
 from latentia.models.signals import SignalModel
 
 GROUPS = (0, 192, 240, 252, 256)
 """A round of the search climbs from the best start in each of these ranges. Small ones lead to lesser modes too."""
+CLIMBS = len(GROUPS) - 1
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 64
 MODES = 6
 NEGLIGIBLE = 15.0
@@ -99,7 +101,8 @@ def fit_from(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: 
 
 
 @jax.jit
-def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: Batch) -> Fits:
+def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: Batch, given: Array) -> Fits:
+    """Climbs from the best of the starts, or from the (signal, climb, parameter) ones `given` where not NaN."""
     samples, curve = batch.samples, model.curve
     if curve.guess is not None:
         signals = jnp.where(samples.observed, samples.value, jnp.nan)
@@ -113,6 +116,7 @@ def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: B
 
         heights = jax.lax.map(height, starts)
         starts = starts[jnp.stack([low + heights[low:high].argmax(0) for low, high in pairwise(GROUPS)])]
+    starts = jnp.where(jnp.isnan(given.swapaxes(0, 1)), starts, given.swapaxes(0, 1))
     return jax.tree.map(lambda x: x.swapaxes(0, 1), jax.lax.map(partial(fit_from, model, noise, batch), starts))
 
 
@@ -142,20 +146,34 @@ def _distinct(found: Fits, visits: Array) -> tuple[Fits, Array]:
     return found, kept * np.isfinite(found.log_mass)
 
 
+def _opposites(curve: Curve, modes: Array) -> Array:
+    """Starts with one bounded parameter at its far end each, since a phase's mode may wrap around its range."""
+    nearness = np.where(curve.bounded, np.abs(modes), -1)
+    flipped = np.argsort(-nearness, 1)[:, np.arange(CLIMBS) % sum(curve.bounded), None] == np.arange(modes.shape[1])
+    ends = np.where(np.arange(CLIMBS) < sum(curve.bounded), 2.0, 1.2)[:, None]
+    return np.where(flipped, -np.copysign(ends, modes[:, None]), modes[:, None])
+
+
 def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
     """Where the first climbs disagree, the search goes on until it has reached the best mode three times."""
-    search, climbs = partial(_search, jax.device_put(model.replace(population=None)), noise), len(GROUPS) - 1
-    starts = scattered(len(model.curve.names))
-    found = batch.map(partial(search, starts[0]))
-    fits, visits = _distinct(found, np.ones(found.log_mass.shape, int))
-    rows = np.flatnonzero(visits[:, 0] < climbs)
-    for count in range(1, most_rounds if model.curve.guess is None else 0):
-        if not len(rows := rows[(visits[rows, 0] < 3) | (count < FEWEST_ROUNDS)]):
-            break
-        more = batch.take(rows).map(partial(search, starts[count])), np.ones((len(rows), climbs), int)
+    search, curve = partial(_search, jax.device_put(model.replace(population=None)), noise), model.curve
+    starts, rows = scattered(len(curve.names)), np.arange(len(batch.labels))
+    blank, once = np.full((len(rows), CLIMBS, len(curve.names)), np.nan), np.ones((len(rows), CLIMBS), int)
+    fits, visits = _distinct(batch.map(partial(search, starts[0]), blank), once)
+
+    def look(rows: Array, starts: Array, given: Array) -> None:
+        more = batch.take(rows).map(partial(search, starts), given), once[rows]
         joined = _distinct(*jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more))
         for whole, part in zip(jax.tree.leaves((fits, visits)), jax.tree.leaves(joined), strict=True):
             whole[rows] = part
+
+    rugged = rows[visits[:, 0] < CLIMBS]
+    for count in range(1, most_rounds if curve.guess is None else 0):
+        if not len(rugged := rugged[(visits[rugged, 0] < 3) | (count < FEWEST_ROUNDS)]):
+            break
+        look(rugged, starts[count], blank[rugged])
+    if any(curve.bounded):
+        look(rows, starts[0], _opposites(curve, fits.best.mode))
     return fits
 
 

@@ -145,6 +145,11 @@ class Curve(Part):
         nuisance = self.names[self.n_classed :]
         return self.build(self.function, params, nuisance, units, of_noise=(*self.of_noise, name), **kept)
 
+    @property
+    def bounded(self) -> list[bool]:
+        """Whether each parameter has a bound on both sides."""
+        return [all(hasattr(prior.support, end) for end in ("lower_bound", "upper_bound")) for prior in self.priors]
+
     def parameters(self, coordinates: Array) -> Array:
         """The values that the function takes, from (..., parameter) coordinates."""
         return jnp.stack(list(self.named(coordinates).values()), -1)
