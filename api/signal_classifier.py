@@ -103,7 +103,7 @@ class SignalClassifier(LatentClassifier):
             features = getattr(self, "feature_names_in_", None)
             posed.append((classes, rows, *pose(forward, declared, population, signals[rows], local, features)))
         if self.inference is None:
-            self._engine = Gibbs(max_sweeps=min(_budget(problem) for *_, problem, _ in posed))
+            self._engine = _default_engine([problem for *_, problem, _ in posed])
 
         self._groups, posteriors = [], []
         for k, (classes, rows, reading, problem, misfit) in enumerate(posed):
@@ -244,12 +244,14 @@ class SignalClassifier(LatentClassifier):
         return [*lines, f"calibrated by holding out {held}: {calibration}"] if calibration else lines
 
 
-def _budget(problem: SignalProblem) -> int:
+def _default_engine(problems: list[SignalProblem]) -> Gibbs:
     """Where likelihoods need several patches, a few signals hold up convergence long after predictions have settled."""
-    if len(problem.patchwork.log_heights) == 1:
-        return Gibbs.max_sweeps
-    work = 2e4 + problem.samples.value.size + 200 * len(problem.labels)
-    return int(np.clip(2.5e8 / work, 400, Gibbs.max_sweeps))
+    hard = [problem for problem in problems if len(problem.patchwork.log_heights) > 1]
+    if not hard:
+        return Gibbs()
+    work = max(2e4 + problem.samples.value.size + 200 * len(problem.labels) for problem in hard)
+    sweeps = int(np.clip(1.5e8 / work, 240, Gibbs.max_sweeps))
+    return Gibbs(warmup=min(Gibbs.warmup, sweeps // 2), max_sweeps=sweeps)
 
 
 def _joint_program(problems: dict[str, Problem]) -> None:
