@@ -13,7 +13,8 @@ import workloads
 
 import latentia as lt
 
-ENGINES = {"Gibbs": lt.Gibbs(), "SVI": lt.SVI(), "PlugIn": lt.PlugIn()}
+# Predictions settle long before the diagnostics that would keep the default Gibbs running.
+ENGINES = {"Gibbs": lt.Gibbs(chains=1, draws=1000), "SVI": lt.SVI(), "PlugIn": lt.PlugIn()}
 
 
 def run(name, seed, test):
