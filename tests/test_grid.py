@@ -7,6 +7,7 @@ import pytest
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
+from latentia.inference.variants import Selection
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -74,3 +75,12 @@ def test_the_program_s_engines_refuse_labels_that_cannot_be_summed_out(engine):
     model, train, _ = distances("within_between", inference=engine)
     with pytest.raises(ValueError, match=f"{name(engine)} can't sample unknown labels"):
         model.fit(train, LABELS)
+
+
+def test_a_finite_mixture_predicts_for_itself_once_the_closed_forms_have_ranked_dimensions():
+    train, labels = distances()[1], np.arange(12) % 2
+    selection = Selection.build(
+        train, labels, np.arange(12), None, lt.FiniteMixture(), lt.DistanceError("shared", "normal")
+    )
+    assert (selection.stacked, selection.population) == (False, lt.FiniteMixture())
+    assert {variant.clustered for variant in selection.training.variants} == {False, True}
