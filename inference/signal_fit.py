@@ -1,7 +1,6 @@
 """Fitting each signal alone, without its class: the plug-in coordinates and the samplers' proposals."""
 
 from functools import cache, partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -16,9 +15,8 @@ from latentia.models.linalg import inverse_root, log_det, matmul, squared_norm
 from latentia.models.parts import Array
 from latentia.models.signals import SignalModel
 
-GROUPS = (0, 192, 240, 252, 256)
-"""A round of the search climbs from the best start in each of these ranges. Small ones lead to lesser modes too."""
-CLIMBS = len(GROUPS) - 1
+STARTS, CLIMBS = 256, 4
+"""A round of the search deals this many starts into this many groups, and climbs from the best in each."""
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 64
 MODES = 6
 NEGLIGIBLE = 15.0
@@ -101,7 +99,7 @@ def fit_from(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: 
 
 
 @jax.jit
-def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: Batch, given: Array) -> Fits:
+def _search(model: SignalModel, noise: dict[str, Array], starts: Array, groups: Array, batch: Batch, given: Array) -> Fits:
     """Climbs from the best of the starts, or from the (signal, climb, parameter) ones `given` where not NaN."""
     samples, curve = batch.samples, model.curve
     if curve.guess is not None:
@@ -115,7 +113,8 @@ def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: B
             return model.log_likelihood(everyone, noise, *batch) - PRIOR_PRECISION * squared_norm(start) / 2
 
         heights = jax.lax.map(height, starts)
-        starts = starts[jnp.stack([low + heights[low:high].argmax(0) for low, high in pairwise(GROUPS)])]
+        members = groups[:, None] == jnp.arange(CLIMBS)[:, None, None]
+        starts = starts[jnp.where(members, jnp.maximum(heights, -1e30), -jnp.inf).argmax(1)]
     starts = jnp.where(jnp.isnan(given.swapaxes(0, 1)), starts, given.swapaxes(0, 1))
     return jax.tree.map(lambda x: x.swapaxes(0, 1), jax.lax.map(partial(fit_from, model, noise, batch), starts))
 
@@ -123,9 +122,17 @@ def _search(model: SignalModel, noise: dict[str, Array], starts: Array, batch: B
 @cache
 def scattered(dim: int) -> Array:
     """(round, start, parameter) coordinates that cover the stated ranges evenly, beginning with their centre."""
-    points = special.ndtri(stats.qmc.Halton(dim, seed=0).random(MOST_ROUNDS * GROUPS[-1]))
+    points = special.ndtri(stats.qmc.Halton(dim, seed=0).random(MOST_ROUNDS * STARTS))
     points[0] = 0
     return points.reshape(MOST_ROUNDS, -1, dim)
+
+
+def _round(dim: int, count: int) -> tuple[Array, Array]:
+    """Starts and their groups, which lead to lesser modes too: at first by being small, then by lying apart."""
+    starts = scattered(dim)[count]
+    if count == 0:
+        return starts, np.searchsorted([192, 240, 252], np.arange(STARTS), "right")
+    return starts, starts[:, (count - 1) % dim].argsort().argsort() * CLIMBS // STARTS
 
 
 def _distinct(found: Fits, visits: Array) -> tuple[Fits, Array]:
@@ -155,25 +162,26 @@ def _opposites(curve: Curve, modes: Array) -> Array:
 
 
 def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
-    """Where the first climbs disagree, the search goes on until it has reached the best mode three times."""
+    """Where the first climbs disagree, the search goes on until it keeps meeting the same heavy modes."""
     search, curve = partial(_search, jax.device_put(model.replace(population=None)), noise), model.curve
-    starts, rows = scattered(len(curve.names)), np.arange(len(batch.labels))
-    blank, once = np.full((len(rows), CLIMBS, len(curve.names)), np.nan), np.ones((len(rows), CLIMBS), int)
-    fits, visits = _distinct(batch.map(partial(search, starts[0]), blank), once)
+    dim, rows = len(curve.names), np.arange(len(batch.labels))
+    blank, once = np.full((len(rows), CLIMBS, dim), np.nan), np.ones((len(rows), CLIMBS), int)
+    fits, visits = _distinct(batch.map(partial(search, *_round(dim, 0)), blank), once)
 
-    def look(rows: Array, starts: Array, given: Array) -> None:
-        more = batch.take(rows).map(partial(search, starts), given), once[rows]
+    def look(rows: Array, count: int, given: Array) -> None:
+        more = batch.take(rows).map(partial(search, *_round(dim, count)), given), once[rows]
         joined = _distinct(*jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more))
         for whole, part in zip(jax.tree.leaves((fits, visits)), jax.tree.leaves(joined), strict=True):
             whole[rows] = part
 
     rugged = rows[visits[:, 0] < CLIMBS]
     for count in range(1, most_rounds if curve.guess is None else 0):
-        if not len(rugged := rugged[(visits[rugged, 0] < 3) | (count < FEWEST_ROUNDS)]):
+        met_once = ((visits == 1) & (fits.log_mass > fits.log_mass[:, :1] - 2)).any(1) & (count < 4 * FEWEST_ROUNDS)
+        if not len(rugged := rugged[((visits[:, 0] < 3) | met_once | (count < FEWEST_ROUNDS))[rugged]]):
             break
-        look(rugged, starts[count], blank[rugged])
+        look(rugged, count, blank[rugged])
     if any(curve.bounded):
-        look(rows, starts[0], _opposites(curve, fits.best.mode))
+        look(rows, 0, _opposites(curve, fits.best.mode))
     return fits
 
 

@@ -72,6 +72,28 @@ def test_signal_integral(dim, effort):
     check(lambda seed: predictor.predict(samples, fits, seed, effort), masses, values)
 
 
+def tone(t, frequency):
+    return jnp.sin(frequency * t**2)
+
+
+def test_every_alias_of_a_chirp_is_integrated():
+    signal = np.sin(3.3 * np.arange(4.0)[None] ** 2)
+    model = SignalModel(
+        lt.Forward(tone, {"frequency": dist.Normal(5.0, 5.0)}).resolve(None), (lt.GaussianNoise(0.1),), None, 2
+    )
+    mixture = random_mixture(np.random.default_rng(0), 1)
+    predictor = SignalPredictor(model, {"noise_scale": np.float32(0.1)}, mixture)
+    points = np.linspace(-5, 5, 50001)[:, None]
+    likelihood = stats.norm.pdf(signal, np.sin((5 + 5 * points) * np.arange(4) ** 2), 0.1).prod(1)
+    masses = np.array([2e-4 * likelihood * density(mixture.take(c), points) for c in (0, 1)])
+    assert (masses[:, np.abs(5 + 5 * points[:, 0] - 3.3) < 1].sum(1) < 0.6 * masses.sum(1)).all()
+
+    samples = Layout(4).cut(as_table(signal), {})
+    found = predictor.predict(samples, predictor.fit(samples, 1), 0)
+    assert (np.abs(found.log_likelihood[0] - np.log(masses.sum(1))) < 4 * found.error[0]).all()
+    assert found.error.max() < 0.15
+
+
 @pytest.mark.parametrize("dim", [1, 2])
 def test_distance_integral(dim):
     rng, labels, error = np.random.default_rng(dim), np.arange(8) % 2, lt.DistanceError("within_between")

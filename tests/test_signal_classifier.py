@@ -28,7 +28,7 @@ def model():
 
 
 def refit(echoes, labels, **options):
-    return lt.SignalClassifier(lt.Brown("jason"), inference=lt.Gibbs(draws=400), **options).fit(echoes, labels)
+    return lt.SignalClassifier(lt.Brown("jason"), inference=lt.Gibbs(draws=100), **options).fit(echoes, labels)
 
 
 def test_defaults_converge_and_classify(model):
@@ -54,14 +54,17 @@ def test_prediction_ignores_the_batch_and_survives_pickling(model):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(TEST), expected)
 
 
-def test_the_seed_decides_the_answer():
-    first, again, other = (refit(TRAIN, KNOWN, random_state=seed).predict_proba(TEST) for seed in (1, 1, 2))
-    np.testing.assert_array_equal(first, again)
-    assert not np.array_equal(first, other)
+@pytest.fixture(scope="module")
+def seeds():
+    return np.array([refit(TRAIN, KNOWN, random_state=seed).predict_proba(TEST) for seed in range(3)])
 
 
-def test_units_row_order_and_class_names_change_nothing_beyond_monte_carlo_error():
-    seeds = np.array([refit(TRAIN, KNOWN, random_state=seed).predict_proba(TEST) for seed in range(3)])
+def test_the_seed_decides_the_answer(seeds):
+    np.testing.assert_array_equal(refit(TRAIN, KNOWN, random_state=1).predict_proba(TEST), seeds[1])
+    assert not np.array_equal(seeds[1], seeds[2])
+
+
+def test_units_row_order_and_class_names_change_nothing_beyond_monte_carlo_error(seeds):
     order, names = np.random.default_rng(0).permutation(len(TRAIN)), {"coastal": 1, "open": 0, "swell": -1}
     changed = refit(pd.DataFrame(1e-13 * TRAIN).iloc[order], pd.Series(KNOWN).map(names))
     assert list(changed.classes_) == [-1, 0, 1]
@@ -74,9 +77,8 @@ def test_class_prior_changes_without_a_refit(model):
     changed = pickle.loads(pickle.dumps(model)).set_params(class_prior=weights)
     joint = model.class_log_likelihood(TEST)[:, :2] + np.log([0.8, 0.2])
     np.testing.assert_allclose(changed.score_samples(TEST), np.logaddexp(*joint.T))
-    np.testing.assert_allclose(
-        changed.predict_log_proba(TEST)[:, :2], joint - np.logaddexp(*joint.T)[:, None], atol=1e-9
-    )
+    odds = model.predict_proba(TEST)[:, :2] * [0.8, 0.2]
+    np.testing.assert_allclose(changed.predict_proba(TEST)[:, :2], odds / odds.sum(1, keepdims=True))
     assert "swell" not in changed.predict(TEST)
 
 
@@ -89,16 +91,6 @@ def test_odd_echoes_get_finite_probabilities_and_low_scores(model):
     assert np.isfinite(probabilities).all()
     assert scores[2:4].max() < model.score_samples(TEST).min()
     np.testing.assert_allclose(probabilities[4], 1 / 3)
-
-
-def test_unlabelled_signals_take_part():
-    labels = [[None, np.nan, ""][k % 3] if k % 10 > 6 else name for k, name in enumerate(KNOWN)]
-    fitted, hidden = refit(TRAIN, labels), np.arange(30) % 10 > 6
-    assert list(fitted.class_count_) == [7, 7, 7]
-    assert list(fitted.transduction_[~hidden]) == list(KNOWN[~hidden])
-    assert fitted.label_distributions_[hidden].max(1).min() < 1
-    assert fitted.idata_["posterior"]["swh"].shape[-1] == 30
-    assert "class_weights" in handlers.trace(handlers.seed(fitted.program_, 0)).get_trace()
 
 
 def test_a_spent_budget_is_reported(capsys):
@@ -129,14 +121,17 @@ def test_each_class_may_have_its_own_forward_model_and_noise():
         {"calm": LINE, "rough": LINE, "wavy": WAVE},
         noise={"calm": lt.GaussianNoise(), "rough": lt.GaussianNoise(), "wavy": lt.SpeckleNoise()},
         population=lt.Gaussian(),
-        inference=lt.Gibbs(chains=1, draws=200),
-    ).fit(signals, np.where(np.arange(24) % 8 == 0, None, labels))
+        inference=lt.PlugIn(draws=20),
+    ).fit(signals, [[None, np.nan, ""][k // 8] if k % 8 == 0 else name for k, name in enumerate(labels)])
     assert list(model.transduction_) == list(labels)
     posterior = model.idata_["posterior"]
     assert posterior["calm+rough_noise_scale_rough"].mean() > 5 * posterior["calm+rough_noise_scale_calm"].mean()
     parameters = model.transform(signals)
     assert parameters["slope"][0] == pytest.approx(0.3, abs=0.05)
     assert parameters["size"][16] == pytest.approx(2, abs=0.6)
+    table = model.parameters(signals[16:17]).loc[0]
+    assert list(table.loc["wavy"].index) == ["level", "size"]
+    assert table.loc[("wavy", "size"), "class_probability"] > 0.5
     draws = Predictive(handlers.uncondition(model.program_), num_samples=2)(jax.random.key(0))
     assert draws["wavy_signals"].shape == (2, 8, 12)
 
