@@ -200,6 +200,7 @@ def _draw_signal(ax: Axes, piece: Piece, place: int, curves: Array) -> None:
         ax.plot(t[samples], observed, ".", color=colour if len(shown) > 1 else "k", markersize=3, rasterized=True)
     add_legend(ax, channels.categories[shown], map(colour_of, shown))
     ax.set_xlabel("t")
+    ax.locator_params("x", nbins=5)
 
 
 def plot_parameters(model: Any, names: Sequence[str] | None = None, axes: Any = None) -> Array:

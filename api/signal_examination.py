@@ -166,7 +166,7 @@ class SignalExamination(Examination):
                 group.snapshots.coordinates[..., k].mean(0),
                 np.linalg.norm(mixture.tril[..., k, :], axis=-1),
             )
-            low, high = np.quantile(centres, [0.005, 0.995])
+            low, high = np.quantile(group.snapshots.coordinates[..., k], [0.005, 0.995])
             margin = np.max([0.15 * (high - low), np.average(deviations, weights=np.exp(mixture.log_weights))])
             edges = np.linspace(low - margin, high + margin, 400)
             with group.reading.precision():
