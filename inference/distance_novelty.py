@@ -27,21 +27,26 @@ def _listed(matrix: Matrix) -> tuple[Array, Array]:
     return matrix, np.arange(matrix.shape[1])
 
 
-def _strangeness(quantiles: Array, distances: Array) -> tuple[Array, Array]:
-    """(object, 1, kind) values, and the numbers of distances. The least of few distances is expected to be large."""
+def _farthest(distances: Array) -> Array:
+    """Infinite for an object with so few distances that all may be small by chance."""
+    return np.where(np.sum(~np.isnan(distances), 1) > NEIGHBOURS, np.nan_to_num(distances).max(1), np.inf)
+
+
+def _strangeness(quantiles: Array, reach: float, distances: Array) -> tuple[Array, Array]:
+    """(object, 1, 1) values, and the numbers of distances. The least of few distances is expected to be large."""
     counts, most = np.sum(~np.isnan(distances), 1), min(NEIGHBOURS, distances.shape[1])
     near = np.clip(counts, 1, most)
     nearest = np.nansum(np.partition(distances, most - 1)[:, :most], 1) / near
     expected = np.interp((near + 1) / 2 / (counts + 1), CHANCES, quantiles)
-    remote = np.log((nearest + SLACK) / (expected + SLACK))
-    central = -np.log(np.nansum(distances, 1) / np.maximum(counts, 1) + SLACK)
-    return np.stack([remote, central], 1)[:, None] / RESOLUTION, counts
+    remoteness = np.log((nearest + SLACK) / (expected + SLACK)) / RESOLUTION
+    return np.where(_farthest(distances) < reach / 2, np.inf, remoteness)[:, None, None], counts
 
 
 class DistanceNovelty(NamedTuple):
     """Distances are in units of the typical one."""
 
     quantiles: Array  # of the training distances, at the `CHANCES`
+    reach: float  # every training object has a distance this large
     novelty: Novelty
 
     @classmethod
@@ -55,11 +60,12 @@ class DistanceNovelty(NamedTuple):
         if all(np.isnan(block).all() for block in blocks):
             return cls.build(matrix, np.arange(len(groups)))
         quantiles = np.quantile(np.concatenate([block[~np.isnan(block)] for block in blocks]), CHANCES)
-        found = zip(*(_strangeness(quantiles, block) for block in blocks), strict=True)
-        return cls(quantiles, Novelty.build(*map(np.concatenate, found)))
+        reach = np.nan_to_num(min(_farthest(block).min() for block in blocks), posinf=0)
+        found = zip(*(_strangeness(quantiles, reach, block) for block in blocks), strict=True)
+        return cls(quantiles, reach, Novelty.build(*map(np.concatenate, found)))
 
     def percentile(self, matrix: Matrix) -> Array:
         """Zero for an object without distances."""
         blocks = (_listed(matrix[start : start + BLOCK])[0] for start in range(0, matrix.shape[0], BLOCK))
-        found = zip(*(_strangeness(self.quantiles, block) for block in blocks), strict=True)
+        found = zip(*(_strangeness(self.quantiles, self.reach, block) for block in blocks), strict=True)
         return self.novelty.percentile(*map(np.concatenate, found))
