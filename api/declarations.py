@@ -32,7 +32,8 @@ def _is_kind(value: Any, kinds: Any) -> bool:
 @cache
 def vocabulary() -> dict[str, Any]:
     """All that a `type` can name without an import: what latentia exports, and what NumPyro makes priors from."""
-    found = {name: getattr(module, name) for module in (constraints, transforms, latentia) for name in module.__all__}
+    found = {name: getattr(module, name) for module in (constraints, transforms) for name in module.__all__}
+    found |= {name: getattr(latentia, name) for name in latentia.__all__ if name[0].isupper()}
     known = {name: x for name, x in found.items() if _is_kind(x, OBJECTS) or isinstance(x, constraints.Constraint)}
     # Some distributions, such as TruncatedNormal, are functions.
     return {"None": None} | {name: getattr(dist, name) for name in dist.__all__ if name[0].isupper()} | known
