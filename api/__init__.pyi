@@ -38,3 +38,5 @@ from .specs import from_toml as from_toml
 from .specs import to_spec as to_spec
 from .specs import to_toml as to_toml
 from .specs import variants_from_spec as variants_from_spec
+
+__all__: list[str]

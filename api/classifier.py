@@ -1,5 +1,6 @@
 """What both classifiers do alike: labels, class priors, probabilities and reports on convergence."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -210,6 +211,12 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def to_spec(self) -> dict[str, Any]:
         """What was declared, as a dict that `from_spec` takes."""
         return to_spec(self)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model to one netCDF file, which `load` reads and ArviZ opens."""
+        from latentia.saving import save  # it imports the subclasses
+
+        save(self, path)
 
     def check(self) -> checks.Check:
         """Convergence, posterior predictive checks, the objects that fit worst and held-out accuracy. It prints."""

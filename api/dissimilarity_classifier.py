@@ -21,6 +21,7 @@ from latentia.inference.problem import Draw
 from latentia.inference.variants import Selection
 from latentia.labels import encode_groups
 from latentia.matrices import expand_condensed, read_new, read_training, refuse_similarities, typical_distance
+from latentia.memory import require_for_draws, require_for_matrix
 from latentia.models.distances import DistanceError
 from latentia.models.parts import Array, require_count
 from latentia.models.populations import Gaussian, Population
@@ -82,6 +83,7 @@ class DissimilarityClassifier(LatentClassifier):
         are held out together. A DataFrame's columns, and labels and groups that are Series, are matched by id.
         """
         self._forget()
+        require_for_matrix(X, self.n_components, self.inference)
         X, self.ids_ = align_square(X)
         matrix = read_training(self, X, self.ids_)
         labels = self._begin_fit(align_values(y, self.ids_, "y"), matrix.shape[0])
@@ -102,6 +104,7 @@ class DissimilarityClassifier(LatentClassifier):
         problem = selection.problem(scaled)
         if self.inference is None:
             self._engine = _default_engine(matrix, self.n_components_, selection.stacked)
+        require_for_draws(len(labels), self.n_components_, self._engine)
         sampled, posterior = self._engine.run(problem, self._seed, selection.population)
         posterior = align(posterior, problem.coordinates[: len(labels)])
         self._model, self.program_ = sampled.model, sampled.program

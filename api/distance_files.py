@@ -49,7 +49,7 @@ def _read(path: Path, training: pd.Index | None, decimal: str | None, encoding: 
         if array.ndim not in (1, 2):
             raise ValueError(f"it should hold a matrix or a condensed vector, but has the shape {array.shape}.")
         if array.ndim == 1:
-            refuse_too_many(2 * array.size)
+            refuse_too_many(2 * array.size, is_matrix=True)
         return pd.DataFrame(expand_condensed(np.array(array, float)), copy=False)
     table = Table.open(path, encoding, decimal)
     training = None if training is None else as_text(training, "the training objects")
@@ -71,7 +71,7 @@ def is_staircase(table: Table) -> bool:
 def _read_staircase(table: Table) -> pd.DataFrame:
     has_ids = any(table.rows[0][1:])
     width = len(table.rows) + has_ids if table.is_whole else max(len(row) for _, row in table.scan(header=False))
-    refuse_too_many(width * width)
+    refuse_too_many(width * width, is_matrix=True)
     frame = table.read(width, [0] * has_ids, header=False, ragged=True)
     values, n = frame.iloc[:, int(has_ids) :].to_numpy(), len(frame)
     _check_triangle(table, values, header=False, has_ids=has_ids)
@@ -153,7 +153,7 @@ def _read_grid(table: Table, training: pd.Index | None) -> pd.DataFrame:
     if width <= has_ids:
         raise ValueError("it has no column of distances. Cells are separated by commas, semicolons, tabs or spaces.")
     if _is_zero(_diagonal(table, header, has_ids)):
-        refuse_too_many((width - has_ids) ** 2)
+        refuse_too_many((width - has_ids) ** 2, is_matrix=True)
     is_lower = header and len(table.rows) > 1 and len(table.rows[1]) <= 1 + has_ids < width
     frame = table.read(width, [0] * has_ids, header=header, ragged=is_lower)
     values = frame.iloc[:, int(has_ids) :].to_numpy(float)

@@ -12,6 +12,7 @@ from latentia.inference.observed import mapped
 from latentia.inference.stacking import deal_folds, join_twins
 from latentia.labels import encode_groups, encode_labels
 from latentia.matrices import read_training, typical_distance
+from latentia.memory import require_for_matrix
 from latentia.models.parts import Array
 from latentia.signals import Signals
 
@@ -28,6 +29,7 @@ class Data(NamedTuple):
     def read(cls, model: Any, X: Any, y: Any, groups: Any) -> "Data":
         """Labels and groups are matched to the objects as this model's `fit` would match them."""
         if pairwise := get_tags(model).input_tags.pairwise:
+            require_for_matrix(X, model.n_components, model.inference)
             X, ids = align_square(X)
             X = read_training(clone(model), X, ids)
         else:

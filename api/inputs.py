@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from latentia.memory import require_for_reading
 from latentia.models.parts import Array
 
 MAX_CELLS = 250_000_000
@@ -50,9 +51,10 @@ def format_of(path: Path) -> str:
     return next((name for signature, name in SIGNATURES.items() if start.startswith(signature)), "text")
 
 
-def refuse_too_many(n_cells: float, remedy: str = "Split it, or keep part of it.") -> None:
+def refuse_too_many(n_cells: float, remedy: str = "Split it, or keep part of it.", is_matrix: bool = False) -> None:
     if n_cells > MAX_CELLS:
         raise ValueError(f"it needs room for {n_cells:,.0f} values or more, and the limit is {MAX_CELLS:,}. {remedy}")
+    require_for_reading(n_cells, is_matrix)
 
 
 def load_array(path: Path) -> Array:
@@ -63,7 +65,7 @@ def load_array(path: Path) -> Array:
         raise ValueError(f"it is cut short, or holds Python objects and not numbers ({error}).") from None
     if array.dtype.kind not in "iuf" or not array.size:
         raise ValueError(f"it should hold real numbers, but holds {array.size} values of type {array.dtype}.")
-    refuse_too_many(array.size)
+    refuse_too_many(array.size, is_matrix=array.ndim == 2)
     return array
 
 

@@ -76,7 +76,9 @@ class PairList:
             rows = columns = ids
         else:
             rows, columns = ids[pd.unique(first)], ids[pd.unique(second)]
-        refuse_too_many(len(rows) * len(columns), "In Python, pass the pairs to fit as a sparse matrix.")
+        refuse_too_many(
+            len(rows) * len(columns), "In Python, pass the pairs to fit as a sparse matrix.", is_matrix=True
+        )
         matrix = np.full((len(rows), len(columns)), np.nan)
         row_of, column_of = rows.get_indexer(ids), columns.get_indexer(ids)
         for row, column in ((row_of[second], column_of[first]), (row_of[first], column_of[second])):

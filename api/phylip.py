@@ -88,7 +88,7 @@ def _matrix(table: Table, n: int, split: Splitter) -> pd.DataFrame:
 
 def read_counted(table: Table, n: int) -> pd.DataFrame:
     """A square or a triangle, with NaN for the rest. Only the right way of taking off names gives rows that fit."""
-    refuse_too_many(n * n)
+    refuse_too_many(n * n, is_matrix=True)
     try:
         return _matrix(table, n, _split_at_space)
     except ValueError as error:

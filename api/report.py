@@ -54,7 +54,9 @@ def dataset(variables: dict[str, Variable]) -> xr.Dataset:
         # A range stays one, since an array of millions of pairs' numbers would outweigh their distances.
         indexes = {axis: pd.Index(x) if isinstance(x, range) else np.asarray(x) for axis, x in coords.items()}
         arrays[name] = xr.DataArray(values, indexes, list(indexes))
-    return xr.Dataset(arrays)
+    # A class or a feature may have a slash in its name, which a DataTree and netCDF keep for paths.
+    group = xr.Dataset(arrays)
+    return group.rename({name: name.replace("/", "_") for name in map(str, group.variables) if "/" in name})
 
 
 def inference_data(variables: dict[str, Variable], **groups: dict[str, Variable]) -> xr.DataTree:

@@ -22,6 +22,7 @@ from latentia.inference.problem import Posterior, Problem
 from latentia.inference.signal_prediction import FOR_INTERVALS, USUAL, Effort, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.labels import by_class, encode_groups
+from latentia.memory import require_for_signals
 from latentia.models.forward import ForwardModel
 from latentia.models.mixture import UNLABELLED
 from latentia.models.noise import GaussianNoise, Noise
@@ -84,6 +85,7 @@ class SignalClassifier(LatentClassifier):
         """
         self._forget()
         signals = self._signals = self._read(X, reset=True)
+        require_for_signals(signals.lengths, 1, self.inference)
         labels = self._begin_fit(align_values(y, row_ids(X), "y"), len(signals))
         groups = encode_groups(align_values(groups, row_ids(X), "groups"), len(labels))
         population = choose_part("population", self.population, Population, DirichletProcess(), "lt.Gaussian()")
@@ -101,7 +103,9 @@ class SignalClassifier(LatentClassifier):
             local = np.where((labels[rows] >= 0) | own_noises, np.searchsorted(classes, places[rows]), UNLABELLED)
             declared = [noises[k] for k in (classes if own_noises else classes[:1])]
             features = getattr(self, "feature_names_in_", None)
-            posed.append((classes, rows, *pose(forward, declared, population, signals[rows], local, features)))
+            posed.append(
+                (classes, rows, *pose(forward, declared, population, signals[rows], local, features, self._engine))
+            )
         if self.inference is None:
             self._engine = _default_engine([problem for *_, problem, _ in posed])
 
@@ -156,7 +160,7 @@ class SignalClassifier(LatentClassifier):
             variables |= group.variables(posterior.draws, self._signals, self.classes_)
             statistics |= sampler_statistics(posterior.draws, group.prefix)
         self.idata_ = inference_data(variables, sample_stats=statistics, **signal_data(self._signals))
-        self.program_ = partial(_joint_program, {group.prefix: group.problem for group in self._groups})
+        self.program_ = partial(joint_program, {group.prefix: group.problem for group in self._groups})
 
     def _read(self, X: Any, reset: bool) -> Signals:
         if not isinstance(X, Signals):
@@ -254,7 +258,7 @@ def _default_engine(problems: list[SignalProblem]) -> Gibbs:
     return Gibbs(warmup=min(Gibbs.warmup, sweeps // 2), max_sweeps=sweeps)
 
 
-def _joint_program(problems: dict[str, Problem]) -> None:
+def joint_program(problems: dict[str, Problem]) -> None:
     for prefix, problem in problems.items():
         with numpyro.handlers.scope(prefix=prefix, divider=""):
             problem.program()

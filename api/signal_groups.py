@@ -20,6 +20,7 @@ from latentia.inference.signal_blocks import Batch
 from latentia.inference.signal_fit import Fits, fit_signals
 from latentia.inference.signal_prediction import Effort, Estimate, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
+from latentia.memory import require_for_signals
 from latentia.models.forward import Curve, ForwardModel
 from latentia.models.noise import Noise
 from latentia.models.parts import Array
@@ -194,9 +195,11 @@ def pose(
     signals: Signals,
     labels: Array,
     features: Any,
+    engine: Engine,
 ) -> tuple[Reading, SignalProblem, float]:
     """Resolve a group's model on its training signals, fit each of them alone, and measure the misfit."""
     reading, table, curve = Reading.learn(forward, signals, features)
+    require_for_signals(signals.lengths, len(curve.names), engine)
     declared = [noise or forward.default_noise(table) for noise in noises]
     reading.table(signals, declared)
     model = SignalModel(curve, tuple(noise.resolve(table) for noise in declared), population, int(labels.max()) + 1)

@@ -28,6 +28,12 @@ POINTS = 16
 RIDGE = 0.02
 
 
+def pad_objects(draws: Draw) -> Draw:
+    size = padded_size(draws.labels.shape[1])
+    coordinates, labels = (pad_rows(x.swapaxes(0, 1), size, 0).swapaxes(0, 1) for x in draws[:2])
+    return draws._replace(coordinates=coordinates, labels=labels)
+
+
 class DistancePredictor(Part):
     error: DistanceError
     draws: Draw  # aligned, and padded with objects at no known distance
@@ -41,8 +47,7 @@ class DistancePredictor(Part):
         rows = np.resize(spread_out(n_draws, size), size)
         draws = jax.tree.map(lambda x: x[rows], posterior.snapshots._replace(stats=None))
         covariance = (draws.coordinates.mT @ draws.coordinates).mean(0) / n + error.floor**2 * np.eye(dim)
-        coordinates, labels = (pad_rows(x.swapaxes(0, 1), padded_size(n), 0).swapaxes(0, 1) for x in draws[:2])
-        return cls(error, draws._replace(coordinates=coordinates, labels=labels), np.linalg.inv(covariance) / 2)
+        return cls(error, pad_objects(draws), np.linalg.inv(covariance) / 2)
 
     def predict(self, matrix: Matrix, seed: int) -> Prediction:
         """Every object gets the same random numbers, whatever its batch."""
