@@ -59,7 +59,7 @@ class Chains:
         for start in range(0, sweeps, 8):
             chunk = min(8, sweeps - start)
             self.states, draw = _advance(self.problem, self.keys, self.states, self.done, chunk, self.warmup)
-            draw = jax.device_get(draw)
+            draw = jax.device_get(jax.block_until_ready(draw))  # unlike the transfer's own, this wait heeds Ctrl-C
             self.done += chunk
             self.report(chunk)
         return draw._replace(coordinates=draw.coordinates[:, : self.n_objects], labels=draw.labels[:, : self.n_objects])

@@ -72,5 +72,6 @@ def stress_scaling(pairs: Pairs, start: Array, dim: int, size: int) -> Array:
     # Stress has no slope out of an axis that is exactly empty.
     nudged = 1e-3 * np.random.default_rng(0).normal(size=(len(start), dim))
     nudged[:, : start.shape[1]] += start[:, :dim]
-    points = np.asarray(_minimise_stress(pairs, jnp.asarray(pad_rows(nudged, size, 0.0))))[: len(start)]
+    found = _minimise_stress(pairs, jnp.asarray(pad_rows(nudged, size, 0.0)))
+    points = np.asarray(found.block_until_ready())[: len(start)]
     return pad_rows(points - points.mean(0), size, 0.0)

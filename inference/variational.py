@@ -193,7 +193,7 @@ class SVI(Engine):
                 last = min(first + CHUNK, steps)
                 rows = np.sort(order[np.arange(first * size, (first + CHUNK) * size).reshape(CHUNK, size) % n])
                 guide, count = advance(guide, rows, first, last)
-                finite += int(count)
+                finite += int(count.block_until_ready())
                 bar.update(last - first)
         if finite < steps / 2 or not all(np.isfinite(normals.root).all() for normals in guide):
             raise ValueError(
