@@ -74,7 +74,7 @@ def as_spreadsheet_text(value: Any) -> Any:
 
 def write_csv(frame: pd.DataFrame, output: str | os.PathLike | TextIO) -> None:
     """Write a table with its index, by default named `id`, to an open stream or atomically to a path."""
-    table = frame.reset_index(names=frame.index.name or "id", allow_duplicates=True)
+    table = frame.reset_index(names=[name or "id" for name in frame.index.names], allow_duplicates=True)
     for place, kind in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(kind):
             table.isetitem(place, table.iloc[:, place].map(as_spreadsheet_text))
