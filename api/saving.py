@@ -71,7 +71,7 @@ KINDS = {
     "fingerprint": Kind(Fingerprint, "rows coordinates noise sums"),
     # Distances
     "distance_model": Kind(DistanceModel, "error population n_classes dim"),
-    "distance_novelty": Kind(DistanceNovelty, "quantiles novelty"),
+    "distance_novelty": Kind(DistanceNovelty, "quantiles reach novelty"),
     "stack": Kind(Stack, "completion members weights"),
     "completion": Kind(Completion, "anchors powers models screen outlier_share paths"),
     "row_model": Kind(RowModel, "mean precision"),

@@ -99,7 +99,9 @@ def fit_from(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: 
 
 
 @jax.jit
-def _search(model: SignalModel, noise: dict[str, Array], starts: Array, groups: Array, batch: Batch, given: Array) -> Fits:
+def _search(
+    model: SignalModel, noise: dict[str, Array], starts: Array, groups: Array, batch: Batch, given: Array
+) -> Fits:
     """Climbs from the best of the starts, or from the (signal, climb, parameter) ones `given` where not NaN."""
     samples, curve = batch.samples, model.curve
     if curve.guess is not None:

@@ -209,6 +209,21 @@ def test_a_failed_save_leaves_the_old_file_whole(mishap, tmp_path, monkeypatch):
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
+def test_a_users_forward_model_is_supplied_as_its_class(tmp_path):
+    class Tilted(lt.Forward):
+        def resolve(self, table):
+            return super().resolve(table).replace(function=lambda t, **given: line(t, **given))
+
+    model = lt.load(CURVES, functions=FUNCTIONS)
+    (group,), model.forward = model._groups, Tilted(line, model.forward.params)
+    group.reading = group.reading._replace(forward=model.forward)
+    model.save(tmp_path / "model.nc")
+    with pytest.raises(ValueError, match="'Tilted': "):
+        lt.load(tmp_path / "model.nc", functions=FUNCTIONS)
+    loaded = lt.load(tmp_path / "model.nc", functions=FUNCTIONS | {"Tilted": Tilted})
+    assert loaded._groups[0].model.curve.function.__name__ == "<lambda>"
+
+
 def test_only_a_fitted_model_is_saved(tmp_path):
     with pytest.raises(NotFittedError):
         lt.DissimilarityClassifier().save(tmp_path / "model.nc")
