@@ -16,7 +16,6 @@ from latentia.inference.diagnostics import spread_out
 from latentia.inference.engines import PlugIn
 from latentia.inference.leave_one_out import integrated_log_likelihood, leave_one_out, own_clouds
 from latentia.inference.problem import Draw
-from latentia.inference.random import make_key
 from latentia.inference.signal_blocks import Batch, take_rows
 from latentia.inference.signal_residuals import Replica, replicate, statistics
 from latentia.models.parts import Array
@@ -69,7 +68,8 @@ class Piece(NamedTuple):
         blocks, draws = list(self.batch.blocks()), self.draws
         for k, draw in enumerate(np.resize(spread_out(len(draws.coordinates), count), count)):
             with self.group.reading.precision():
-                key = None if seed is None else make_key(seed + k)
+                # Counts can be drawn only with the default generator.
+                key = None if seed is None else jax.random.key(seed + k)
                 found = replicate(
                     self.group.predictor.model, key, blocks, *take_rows((draws.coordinates, draws.noise), draw)
                 )

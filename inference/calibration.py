@@ -34,8 +34,8 @@ class Calibration(NamedTuple):
     @classmethod
     def fit(cls, held_out: Evidence, labels: Array, log_prior: Array, misfit: float) -> "Calibration":
         """`misfit`, in nats a sample, is how far the forward model is seen to fail. It lowers the model's weight."""
-        trust = 0.92 / (1 + misfit / 0.1)
-        prior = np.array([trust, 0.6 * (1 - trust), 0.4 * (1 - trust)])
+        trust = 0.92 / (1 + (misfit / 0.1) ** 2)
+        prior = np.array([trust, (1 - trust) / 2, (1 - trust) / 2])
         doubt = LEAST_DOUBT + DOUBT_SHARE * len(labels)
 
         def at(free: Array) -> Calibration:

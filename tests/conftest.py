@@ -1,10 +1,29 @@
+import jax
 import numpy as np
+import pytest
 from hypothesis import settings
 
 from latentia.models.samples import Table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+HASTY = pytest.mark.usefixtures("hasty_compiler")
+"""For modules that spend their time compiling, and hardly run what they compile."""
+
+
+@pytest.fixture(scope="module")
+def hasty_compiler():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory, worker_id):
+    """What one worker has compiled, the other need not."""
+    if worker_id != "master" and jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp().parent / "compiled"))
 
 
 def as_table(signals, error=None):

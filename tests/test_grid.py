@@ -1,15 +1,15 @@
 """Every population, measurement and engine together, through the same calls. Compiling is the cost, so all is tiny."""
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from conftest import HASTY
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
 from latentia.inference.variants import Selection
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"), HASTY]
 
 BASE = lt.NormalInverseWishart(loc=0.0, kappa=0.1, df=4.0, scale=0.1)
 POPULATIONS = [lt.Gaussian(BASE), lt.FiniteMixture(BASE, 2), lt.DirichletProcess(BASE, 2)]
@@ -38,14 +38,6 @@ def signals(**parts):
 def distances(scale="shared", **parts):
     X = squareform(np.abs(pdist(HIDDEN) + 0.1 * np.random.default_rng(1).normal(size=120)))
     return lt.DissimilarityClassifier(1, error=lt.DistanceError(scale), **parts), X[:12, :12], X[12:, :12]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def hasty_compiler():
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 def name(part):

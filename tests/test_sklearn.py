@@ -3,6 +3,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from conftest import HASTY
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -10,6 +11,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import latentia as lt
 from latentia import simulate
+
+pytestmark = HASTY
 
 
 def line(t, level, slope):
