@@ -9,7 +9,7 @@ import pandas as pd
 from latentia.models.forward import ForwardModel
 from latentia.models.parts import Array
 from latentia.models.samples import Table
-from latentia.signals import Signals
+from latentia.signals import Signals, in_days
 
 MOST_LEVELS = 100
 
@@ -30,9 +30,10 @@ class Columns(NamedTuple):
     @classmethod
     def learn(cls, forward: ForwardModel, signals: Signals, features: Sequence[str] | None) -> "Columns":
         names = forward.columns([name for name in signals.names if name not in ("t", "y")])
+        features = signals.features if features is None else features
         levels, channels = {} if features is None else {"t": tuple(features)}, forward.channels()
         for name in names:
-            column = pd.Series(signals.column(name)[signals.observed]).dropna().infer_objects()
+            column = in_days(pd.Series(signals.column(name)[signals.observed]).dropna())
             if name in channels or not pd.api.types.is_numeric_dtype(column):
                 found = column.drop_duplicates()
                 found = found.sort_values() if pd.api.types.is_numeric_dtype(found) else sorted(map(_spell, found))
@@ -45,9 +46,13 @@ class Columns(NamedTuple):
         return cls(names, levels, timed, shared_grid(signals.column("t"), signals.lengths) if timed else None)
 
     def table(self, signals: Signals) -> Table:
+        if signals.features and signals.features != self.levels.get("t", signals.features):
+            raise ValueError(
+                f"The columns must be {list(self.levels['t'])}, as at the fit; got {list(signals.features)}."
+            )
         columns, observed = {"t": self._times(signals)}, signals.observed
         for name in self.names:
-            column = pd.Series(signals.column(name))
+            column = in_days(pd.Series(signals.column(name)))
             signals.refuse(observed & column.isna(), name, "the forward model needs it for every value")
             if name in self.levels:
                 codes, found = pd.factorize(column)

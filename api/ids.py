@@ -52,9 +52,10 @@ def align_columns(X: Any, ids: pd.Index | None) -> Any:
 
 
 def row_ids(X: Any) -> pd.Index | None:
-    """The ids of `Signals`, or a DataFrame's index, if they tell the objects apart."""
-    ids = X.ids if isinstance(X, Signals) else X.index if isinstance(X, pd.DataFrame) else None
-    return ids if ids is not None and ids.is_unique else None
+    """The ids of `Signals`, which repeat in a bootstrap; or a DataFrame's index, if it tells the objects apart."""
+    if isinstance(X, Signals):
+        return X.ids
+    return X.index if isinstance(X, pd.DataFrame) and X.index.is_unique else None
 
 
 def align_square(X: Any) -> tuple[Any, pd.Index | None]:
@@ -78,7 +79,9 @@ def align_values(values: Any, ids: pd.Index | None, what: str) -> Any:
         return values
     if values.index.equals(ids) or (is_positional(ids) and values.index.has_duplicates):
         return values
-    places = places_of(values.index, ids, what)
+    if ids.has_duplicates and is_positional(values.index) and len(values) == len(ids):
+        return values
+    places = places_of(values.index, ids.unique(), what)[ids.unique().get_indexer(ids)]
     if is_positional(values.index) or is_positional(ids):
         # Row numbers are weak evidence of identity: they count as ids only if both sides hold the same ones.
         if len(values) != len(ids):

@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from latentia.classifier import Assessment, LatentClassifier
+from latentia.columns import Columns
 from latentia.folds import Data
 from latentia.ids import align_values, row_ids
 from latentia.inference.engines import Engine, Gibbs
@@ -102,9 +103,14 @@ class SignalClassifier(LatentClassifier):
             rows = np.flatnonzero(np.isin(places, classes))
             local = np.where((labels[rows] >= 0) | own_noises, np.searchsorted(classes, places[rows]), UNLABELLED)
             declared = [noises[k] for k in (classes if own_noises else classes[:1])]
-            features = getattr(self, "feature_names_in_", None)
+            columns = Columns.learn(forward, signals, getattr(self, "feature_names_in_", None))
             posed.append(
-                (classes, rows, *pose(forward, declared, population, signals[rows], local, features, self._engine))
+                (classes, rows, *pose(forward, declared, population, signals[rows], local, columns, self._engine))
+            )
+        if len(posed) > 1 and len({reading.table(signals).counts.tobytes() for _, _, reading, *_ in posed}) > 1:
+            raise ValueError(
+                "The classes' forward models use different samples of a signal, so likelihoods can't be compared. "
+                "Set the samples that one of them ignores, such as an altimeter's distorted gates, to NaN."
             )
         if self.inference is None:
             self._engine = _default_engine([problem for *_, problem, _ in posed])
@@ -125,7 +131,7 @@ class SignalClassifier(LatentClassifier):
         self._judge, self._held_out_scores = hold_out(
             data, folds, self._groups, self._engine, self._seed, self.calibrate
         )
-        sampled = posteriors[0].draws.labels if guessed is None else labels[None, None]
+        sampled = posteriors[0].draws.labels if guessed is None and len(posteriors) == 1 else labels[None, None]
         fits = [(group.prefix, group.problem, fit) for group, fit in zip(self._groups, posteriors, strict=True)]
         return self._end_fit(labels, sampled, fits, signals.__getitem__, guessed)
 

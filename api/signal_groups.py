@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from latentia.inference.signal_prediction import Effort, Estimate, SignalPredict
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.memory import require_for_signals
 from latentia.models.forward import Curve, ForwardModel
-from latentia.models.noise import Noise
+from latentia.models.noise import Noise, PoissonNoise
 from latentia.models.parts import Array
 from latentia.models.populations import Population
 from latentia.models.samples import Layout, Samples, Table
@@ -39,8 +39,10 @@ class Reading(NamedTuple):
     layout: Layout
     double: bool  # whether it computes in float64
 
-    def precision(self) -> AbstractContextManager:
-        return jax.enable_x64(True) if self.double else nullcontext()
+    def precision(self, new: Table | None = None) -> AbstractContextManager:
+        """Float64 if the training signals needed it, or if float32 would lose the `new` signals' times."""
+        t = np.zeros(1) if new is None or self.forward.trusted else new.columns["t"]
+        return jax.enable_x64(True) if self.double or np.abs(t.astype(np.float32) - t).max() > 1e-3 else nullcontext()
 
     def table(self, signals: Signals, noises: Sequence[Noise] = ()) -> Table:
         table = self.forward.prepare(self.columns.table(signals))
@@ -53,8 +55,8 @@ class Reading(NamedTuple):
         return self.layout.cut(table, model.marks(table))
 
     @classmethod
-    def learn(cls, forward: ForwardModel, signals: Signals, features: Any) -> tuple["Reading", Table, Curve]:
-        reading = cls(forward, Columns.learn(forward, signals, features), Layout(None), double=False)
+    def learn(cls, forward: ForwardModel, signals: Signals, columns: Columns) -> tuple["Reading", Table, Curve]:
+        reading = cls(forward, columns, Layout(None), double=False)
         table = reading.table(signals)
         if not len(table.seen):
             raise ValueError("The signals of a class's forward model are all NaN.")
@@ -70,7 +72,7 @@ class Reading(NamedTuple):
         divisible = habits.pointwise and curve.guess is None
         width = 1 << max(3, int(table.lengths.mean() / 4).bit_length()) if divisible else None
         layout = Layout(width, shared_grid(t, table.lengths), constants, habits.paddable)
-        return reading._replace(layout=layout, double=habits.double), table, curve
+        return reading._replace(layout=layout, double=habits.double or forward.too_fine(table)), table, curve
 
 
 class Outcome(NamedTuple):
@@ -102,7 +104,7 @@ class Group:
     def _fit(self, signals: Signals) -> tuple[Table, Samples, list[Fits]]:
         table = self.reading.table(signals, self.model.noises)
         samples = self.reading.samples(table, self.model)
-        with self.reading.precision():
+        with self.reading.precision(table):
             return table, samples, self.predictor.fit(samples, len(signals))
 
     def _features(self, fits: list[Fits]) -> Features:
@@ -114,7 +116,7 @@ class Group:
 
     def predict(self, signals: Signals, seed: int, effort: Effort) -> Outcome:
         table, samples, fits = self._fit(signals)
-        with self.reading.precision():
+        with self.reading.precision(table):
             found, counts = self.predictor.predict(samples, fits, seed, effort), table.counts
         strangeness = self.predictor.strangeness(fits, found.log_likelihood, counts)
 
@@ -154,7 +156,10 @@ class Group:
         """A copy that predicts as if it had not seen the training signals marked in `left_out`."""
         with self.reading.precision():
             posterior = refit_without(self.problem, left_out[self.rows], engine, seed)
-        return replace(self, predictor=SignalPredictor.build(self.model, posterior).replace(noise=self.predictor.noise))
+        predictor = SignalPredictor.build(self.model, posterior)
+        # Noise that all classes share tells of no label, and the long run knows it better.
+        shared = len(self.model.noises) == 1 and not self.prefix
+        return replace(self, predictor=predictor.replace(noise=self.predictor.noise) if shared else predictor)
 
 
 def parameter_units(groups: list[Group], of_noise: bool = True) -> dict[str, str]:
@@ -194,13 +199,17 @@ def pose(
     population: Population,
     signals: Signals,
     labels: Array,
-    features: Any,
+    columns: Columns,
     engine: Engine,
 ) -> tuple[Reading, SignalProblem, float]:
     """Resolve a group's model on its training signals, fit each of them alone, and measure the misfit."""
-    reading, table, curve = Reading.learn(forward, signals, features)
+    reading, table, curve = Reading.learn(forward, signals, columns)
     require_for_signals(signals.lengths, len(curve.names), engine)
     declared = [noise or forward.default_noise(table) for noise in noises]
+    if curve.sizes and any(isinstance(noise, PoissonNoise) for noise in declared):
+        raise ValueError(
+            f"{forward!r} rescales each signal, which PoissonNoise can't follow. Give yerr = sqrt(y) instead."
+        )
     reading.table(signals, declared)
     model = SignalModel(curve, tuple(noise.resolve(table) for noise in declared), population, int(labels.max()) + 1)
     # A prior given by hand is for the coordinates that the user knows of.

@@ -22,6 +22,7 @@ class Signals:
     samples: pd.DataFrame
     lengths: Array
     info: pd.DataFrame
+    features: tuple[str, ...] | None = None  # the names of the columns, if they came from a wide DataFrame
 
     @classmethod
     def from_frame(
@@ -50,10 +51,7 @@ class Signals:
         if (owner < 0).any():
             raise ValueError(f"Row {frame.index[owner.argmin()]!r} of the table has no id.")
 
-        if pd.api.types.is_datetime64_any_dtype(frame["t"]):
-            frame["t"] = (pd.to_datetime(frame["t"], utc=True) - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-        elif pd.api.types.is_timedelta64_dtype(frame["t"]):
-            frame["t"] = frame["t"] / pd.Timedelta(days=1)
+        frame["t"] = in_days(frame["t"])
         for name in frame.columns.intersection(["t", "y", "yerr"]):
             frame[name] = _numbers(frame[name], frame["id"])
         samples = frame.drop(columns="id").iloc[np.lexsort((frame["t"], owner))].reset_index(drop=True)
@@ -68,16 +66,22 @@ class Signals:
     ) -> "Signals":
         """Signals on one grid, from (signal, sample) values with NaN for a gap. `t` and `yerr` broadcast against them.
 
-        `ids` default to a DataFrame's index, or else to row numbers. `info` holds a column for each constant.
+        `ids` default to a DataFrame's index, or else to row numbers. `info` holds a column for each constant. A Series
+        or DataFrame that has the same labels in another order is matched by them.
         """
-        if ids is None and isinstance(values, pd.DataFrame):
-            ids = values.index
+        features = None
+        if isinstance(values, pd.DataFrame):
+            ids = values.index if ids is None else ids
+            features = tuple(values.columns) if all(isinstance(name, str) for name in values.columns) else None
+            if isinstance(yerr, pd.DataFrame):
+                yerr = _in_order(_in_order(yerr, values.index).T, values.columns).T
         values = np.ma.filled(np.ma.asarray(values, float), np.nan)
         if values.ndim != 2:
             raise ValueError(f"values must be a (signal, sample) array; got shape {values.shape}.")
         columns = {"y": values.ravel()}
         for name, column in {"t": t, "yerr": yerr}.items():
             if column is not None:
+                column = in_days(pd.Series(np.ravel(column))).to_numpy().reshape(np.shape(column))
                 try:
                     columns[name] = np.broadcast_to(np.asarray(column, float), values.shape).ravel()
                 except ValueError:
@@ -85,10 +89,10 @@ class Signals:
         index = pd.RangeIndex(len(values)) if ids is None else pd.Index(ids)
         if len(index) != len(values):
             raise ValueError(f"There are {len(values)} signals but {len(index)} ids.")
-        table = pd.DataFrame(
-            {name: np.asarray(column) for name, column in dict({} if info is None else info).items()}, index
-        )
-        return cls(pd.DataFrame(columns, copy=False), np.full(len(values), values.shape[1]), table)._checked()
+        constants = dict({} if info is None else info)
+        table = pd.DataFrame({name: np.asarray(_in_order(column, index)) for name, column in constants.items()}, index)
+        lengths = np.full(len(values), values.shape[1])
+        return cls(pd.DataFrame(columns, copy=False), lengths, table, features)._checked()
 
     def _checked(self) -> "Signals":
         self.refuse(np.isinf(self.samples["y"]), "y", "a missing value is NaN")
@@ -168,11 +172,26 @@ class Signals:
         rows = np.atleast_1d(np.arange(len(self))[key])
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        return Signals(self.samples.take(places).reset_index(drop=True), lengths, self.info.take(rows))
+        return Signals(self.samples.take(places).reset_index(drop=True), lengths, self.info.take(rows), self.features)
 
     def __repr__(self) -> str:
         sizes = "-".join(map(str, np.unique([self.lengths.min(), self.lengths.max()]))) if len(self) else "0"
         return f"Signals({len(self)} signals of {sizes} samples; columns {self.names})"
+
+
+def in_days(column: pd.Series) -> pd.Series:
+    """Dates as days since 1970, and durations as days. Anything else stays as it is."""
+    column = column.infer_objects()
+    if pd.api.types.is_datetime64_any_dtype(column):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return column / pd.Timedelta(days=1) if pd.api.types.is_timedelta64_dtype(column) else column
+
+
+def _in_order(values: Any, labels: pd.Index) -> Any:
+    matches = (
+        isinstance(values, pd.Series | pd.DataFrame) and values.index.is_unique and labels.isin(values.index).all()
+    )
+    return values.loc[labels] if matches else values
 
 
 def _find(frame: pd.DataFrame, name: str, role: str, required: bool) -> Any:

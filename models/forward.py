@@ -19,7 +19,7 @@ class ForwardModel(Part):
     """What a user declares. `resolve` turns it into a `Curve` once the training signals are known."""
 
     trusted: ClassVar[bool] = False
-    """Whether it is known to be finite, precise enough in float32, and to treat each sample alone."""
+    """Whether it is known to be finite, and to treat each sample alone."""
 
     def columns(self, available: Sequence[str]) -> list[str]:
         """The columns that it takes, besides `t`."""
@@ -35,6 +35,10 @@ class ForwardModel(Part):
 
     def resolve(self, table: Table) -> "Curve":
         raise NotImplementedError
+
+    def too_fine(self, table: Table) -> bool:
+        """For a trusted model: whether these signals need float64 all the same."""
+        return False
 
     def default_noise(self, table: Table) -> Noise:
         return GaussianNoise()

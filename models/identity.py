@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,11 +25,16 @@ class Features:
     names: tuple[str, ...]
 
     def __call__(self, t: Array, /, **values: Array) -> Array:
-        return jnp.stack([values[name] for name in self.names])[t.astype(int)]
+        return jnp.take(jnp.stack([values[name] for name in self.names]), t.astype(int))  # NaN beyond the last
 
 
 class Resolution(Noise):
     deviations: Array  # of each feature
+
+    def marks(self, table: Table) -> dict[str, Array]:
+        if table.columns["t"].max() >= len(self.deviations):
+            raise ValueError(f"The fit knows only {len(self.deviations)} features.")
+        return GaussianNoise().marks(table)
 
     def distribution(self, mean: Array, samples: Samples, **values: Array) -> dist.Distribution:
         return dist.Normal(mean, jnp.asarray(self.deviations)[samples.t.astype(int)], validate_args=False)
@@ -41,6 +47,7 @@ class Identity(ForwardModel):
     """
 
     names: Sequence[str] | None = static(default=None)
+    trusted: ClassVar = True
 
     def prepare(self, table: Table) -> Table:
         t = table.columns["t"]
@@ -54,6 +61,12 @@ class Identity(ForwardModel):
         centres = np.array([x.mean() if len(x) else 0.0 for x in features])
         deviations = np.array([x.std() if len(x) and np.ptp(x) else 0.0 for x in features])
         return centres, np.where(deviations > 0, deviations, np.where(centres != 0, np.abs(centres), 1))
+
+    def too_fine(self, table: Table) -> bool:
+        centres, deviations = self._spreads(table)
+        finest = RESOLUTION * deviations[table.columns["t"].astype(int)] if table.error is None else table.error
+        sizes = (np.abs(centres) + deviations)[table.columns["t"].astype(int)]
+        return bool(((finest < 1e-4 * sizes) | (np.abs(np.log10(sizes)) > 15)).any())
 
     def default_noise(self, table: Table) -> Noise:
         """One measurement a feature can't tell noise from spread, so nothing is learned of it."""

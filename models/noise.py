@@ -12,6 +12,9 @@ import numpyro.distributions as dist
 from latentia.models.parts import Array, Part, Value, is_learned, require_above, static
 from latentia.models.samples import Samples, Table
 
+LEAST_RATE = 1e-12
+"""Added to a mean count, so that a mean of 0 has a slope and an information."""
+
 
 class Noise(Part):
     """Each of the `learnable` fields is fixed by a number, learned under a distribution, or learned if left out.
@@ -179,10 +182,10 @@ class PoissonNoise(Noise):
         return (y < 0) | (y % 1 > 0), "Poisson noise gives only counts"
 
     def distribution(self, mean: Array, samples: Samples, **values: Array) -> dist.Distribution:
-        return dist.Poisson(jnp.where(mean < 0, jnp.nan, mean), validate_args=False)
+        return dist.Poisson(jnp.where(mean < 0, jnp.nan, mean + LEAST_RATE), validate_args=False)
 
     def root_information(self, mean: Array, samples: Samples, **values: Array) -> Array:
-        return jax.lax.rsqrt(mean)
+        return jax.lax.rsqrt(mean + LEAST_RATE)
 
 
 class CustomNoise(Noise):

@@ -46,6 +46,9 @@ class Bazin(ForwardModel):
     trusted: ClassVar = True
 
     def columns(self, available: Sequence[str]) -> list[str]:
+        others = [name for name in available if str(name).lower() in (self.channel.lower(), "filter", "passband")]
+        if others and self.channel not in available:
+            raise ValueError(f"If {others[0]!r} holds the bands, pass Bazin(channel={others[0]!r}). If not, drop it.")
         declared = self.bands is not None or self.channel != "band"
         return [self.channel] if declared or self.channel in available else []
 

@@ -9,6 +9,7 @@ from conftest import HASTY
 from scipy import stats
 
 import latentia as lt
+from latentia.columns import Columns
 from latentia.models.altimetry import MISSIONS, antenna_echo
 from latentia.signal_groups import Reading, pose
 
@@ -20,6 +21,11 @@ QUICK = {"population": lt.Gaussian(), "inference": lt.PlugIn(draws=20)}
 OWNER = np.repeat(np.arange(4), [3, 5, 6, 8])
 FRAME = pd.DataFrame({"id": OWNER, "t": np.arange(22.0), "y": np.arange(22.0) % 3, "band": ["g", "r"] * 11})
 RAGGED = lt.Signals.from_frame(FRAME)[0]
+
+
+def posed(forward, noise, signals):
+    columns = Columns.learn(forward, signals, None)
+    return pose(forward, [noise], lt.Gaussian(), signals, np.zeros(len(signals), int), columns, lt.PlugIn())
 
 
 def branching(t, a):
@@ -54,8 +60,24 @@ def test_a_fault_is_named(function, noise, message):
     ],
 )
 def test_a_function_decides_the_layout_and_the_precision(function, whole, double):
-    reading = Reading.learn(lt.Forward(function, RANGE), RAGGED, None)[0]
+    forward = lt.Forward(function, RANGE)
+    reading = Reading.learn(forward, RAGGED, Columns.learn(forward, RAGGED, None))[0]
     assert (reading.layout.width is None, reading.double) == (whole, double)
+
+
+def test_a_column_of_dates_arrives_in_days():
+    signals = lt.Signals.from_frame(FRAME.assign(sown=pd.Timestamp("1970-01-03")))[0]
+    assert set(
+        Columns.learn(lt.Forward(lambda t, a, sown: a, RANGE), signals, None).table(signals).columns["sown"]
+    ) == {2}
+
+
+def test_counts_may_have_a_mean_of_zero_and_be_checked():
+    counts = np.random.default_rng(0).poisson(np.linspace(2, 4, 16)[:, None] * np.arange(16))
+    forward = lt.Forward(SLOPE.function, {"a": dist.LogNormal(1.0, 1.0)})
+    model = lt.SignalClassifier(forward, noise=lt.PoissonNoise(), **QUICK).fit(counts)
+    np.testing.assert_allclose(model.transform(counts)["a"], counts.sum(1) / 120, atol=0.17)  # one posterior deviation
+    assert model.check().fits
 
 
 def light_curves(n, seed):
@@ -92,6 +114,8 @@ def test_identity_takes_named_features_in_any_unit_with_gaps():
     assert list(model.predict(X[16:])) == list(labels[16:])
     assert ((model.transform(X) - X).abs().max() < 0.05 * X.std()).all()
     assert model.parameters(X[20:21]).loc[(20, "t"), "sd"] > 0.3e4
+    with pytest.raises(ValueError, match="columns must be"):
+        model.predict(lt.Signals.from_array(X[["t", "mass"]]))
 
 
 def test_a_peak_is_found_beside_the_echo():
@@ -100,8 +124,7 @@ def test_a_peak_is_found_beside_the_echo():
     echo = antenna_echo(gates, 1.0, 0.0, epoch=31.0, swh=2.0, noise_floor=0.02, **MISSIONS["jason"].constants)
     power = np.asarray(echo) + 8 * stats.skewnorm.pdf(gates, 0.3 * 3, places[:, None], 3)
     signals = lt.Signals.from_array(1e-13 * power * rng.gamma(90, 1 / 90, power.shape))
-    noises = [lt.SpeckleNoise(90.0)]
-    problem = pose(lt.BrownWithPeak("jason"), noises, lt.Gaussian(), signals, np.zeros(12, int), None)[1]
+    problem = posed(lt.BrownWithPeak("jason"), lt.SpeckleNoise(90.0), signals)[1]
     found = problem.model.curve.named(problem.coordinates[:12])
     assert np.abs(found["peak_gate"] - places).max() < 4  # the skew trades off against it, within the peak's width
     assert np.abs(found["epoch"] - 31).max() < 0.6
@@ -111,6 +134,6 @@ def test_a_peak_is_found_beside_the_echo():
 def test_signals_get_their_own_level_of_noise_only_if_they_differ(spread, own):
     rng = np.random.default_rng(0)
     signals = lt.Signals.from_array(np.arange(16) + rng.lognormal(0, spread, (16, 1)) * rng.normal(size=(16, 16)))
-    _, problem, misfit = pose(SLOPE, [None], lt.Gaussian(), signals, np.zeros(16, int), None)
+    _, problem, misfit = posed(SLOPE, None, signals)
     assert problem.model.curve.of_noise == own
     assert (misfit > 0) == bool(own)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from latentia.ids import row_ids
+from latentia.ids import align_values, row_ids
 from latentia.metadata import read_labels
 from latentia.signals import Signals
 
@@ -92,4 +92,4 @@ def test_bad_metadata_is_refused_with_its_cause(save, text, ids, label, cause):
 def test_signals_lend_their_ids_if_they_are_unique():
     signals = Signals.from_array([[1.0], [2.0]], ids=["a", "b"])
     assert row_ids(signals).tolist() == ["a", "b"]
-    assert row_ids(signals[[0, 0]]) is None
+    assert align_values(pd.Series({"a": 1, "b": 2}), row_ids(signals[[1, 1]]), "y") == [2, 2]

@@ -124,6 +124,7 @@ def test_each_class_may_have_its_own_forward_model_and_noise():
         inference=lt.PlugIn(draws=20),
     ).fit(signals, [[None, np.nan, ""][k // 8] if k % 8 == 0 else name for k, name in enumerate(labels)])
     assert list(model.transduction_) == list(labels)
+    assert list(clone(model).fit(signals, labels).transduction_) == list(labels)
     posterior = model.idata_["posterior"]
     assert posterior["calm+rough_noise_scale_rough"].mean() > 5 * posterior["calm+rough_noise_scale_calm"].mean()
     parameters = model.transform(signals)

@@ -39,6 +39,13 @@ def test_dates_are_days():
     np.testing.assert_allclose(lt.Signals.from_frame(dated)[0][1].column("t"), [10 + 4 / 24, 10 + 5 / 24])
 
 
+def test_an_array_matches_pandas_labels_and_takes_dates():
+    values = pd.DataFrame([[1.0, 2.0], [3.0, 4.0]], ["a", "b"], ["u", "v"])
+    info, t = {"period": pd.Series({"b": 20, "a": 10})}, pd.date_range("1970-01-02", periods=2)
+    frame = lt.Signals.from_array(values, t=t, yerr=values.iloc[::-1, ::-1], info=info).to_frame()
+    assert frame[["t", "yerr", "period"]].to_numpy().T.tolist() == [[1, 2, 1, 2], [1, 2, 3, 4], [10, 10, 20, 20]]
+
+
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
