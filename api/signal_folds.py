@@ -11,6 +11,7 @@ from latentia.inference.calibration import Calibration, Evidence
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.discriminants import Discriminants, Features
 from latentia.inference.engines import Engine
+from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.novelty import Novelty
 from latentia.inference.signal_blocks import take_rows
 from latentia.inference.signal_prediction import ROUGH
@@ -64,6 +65,7 @@ def deal(data: Data, seed: int) -> tuple[list[tuple[Array, Array]], bool]:
     return [fold for fold, count in zip(folds, before, strict=False) if count < MOST_HELD_OUT], grouped
 
 
+@heeding_interrupts()
 def hold_out(
     data: Data, folds: list[tuple[Array, Array]], groups: list[Group], engine: Engine, seed: int, calibrate: bool
 ) -> tuple[Judge, Array]:

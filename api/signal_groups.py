@@ -13,6 +13,7 @@ from latentia.inference.diagnostics import spread_out
 from latentia.inference.discriminants import Features
 from latentia.inference.engines import Engine
 from latentia.inference.held_out import refit_without
+from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.noise_fit import fit_noise
 from latentia.inference.probe import Habits, examine
 from latentia.inference.problem import Draw
@@ -193,6 +194,7 @@ def predict_all(groups: list[Group], signals: Signals, seed: int, effort: Effort
     return Outcome(joined[0], joined[1], counts, join_features([outcome.features for outcome in outcomes]))
 
 
+@heeding_interrupts()
 def pose(
     forward: ForwardModel,
     noises: Sequence[Noise | None],

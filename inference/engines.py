@@ -10,6 +10,7 @@ from tqdm import tqdm
 from latentia.inference.chains import Chains, from_draws
 from latentia.inference.diagnostics import MIN_ESS, diagnose
 from latentia.inference.fixed_coordinates import FixedCoordinates, LikeliestGaussians
+from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.problem import Draw, Posterior, Problem
 from latentia.inference.random import make_key
 from latentia.inference.sites import complete_draws, refuse_coupled_labels
@@ -51,6 +52,7 @@ class Engine(Part):
         """The problem whose posterior this engine computes when it is given this one."""
         return problem
 
+    @heeding_interrupts()
     def run(self, problem: Problem, seed: int, declared: Population) -> tuple[Problem, Posterior]:
         """The posterior, and the problem that it is for: a truncation that was not declared grows as needed."""
 

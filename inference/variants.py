@@ -7,6 +7,7 @@ import numpy as np
 
 from latentia.inference.completion import Completion
 from latentia.inference.distance_sampler import DistanceProblem
+from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.mds import ClassicalScaling
 from latentia.inference.members import Variant
 from latentia.inference.observed import Matrix, one_thread
@@ -103,6 +104,7 @@ class Selection(NamedTuple):
         population = population or (DirichletProcess() if leader.clustered else Gaussian())
         return cls(training, completion, ranking, leader, population, stacked, spectrum)
 
+    @heeding_interrupts()
     def problem(self, matrix: Matrix) -> DistanceProblem:
         """The leader's, started from its classical scaling."""
         (dim, _, error), training = self.leader, self.training
