@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,7 +39,6 @@ def _name(help: str, *flags: str, metavar: str = "NAME") -> Any:
 
 
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="A file of distances, or files of signals.")]
-Fitted = Annotated[Path, Argument(metavar="FITTED", help="What `latentia fit` wrote.")]
 Table = Annotated[Path | None, _name("A CSV file, instead of standard output.", "--output", "-o", metavar="FILE")]
 Report = Annotated[Path | None, _name("Also write an HTML page with plots.", metavar="FILE")]
 ClassPrior = Annotated[
@@ -84,12 +83,22 @@ class Training:
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Instead of the model's.")] = None
 
 
+@dataclass
+class Saved:
+    """A fitted model, and what it is used with."""
+
+    fitted: Annotated[Path, Argument(metavar="FITTED", help="What `latentia fit` wrote.")]
+    class_prior: ClassPrior = None
+    forward: Functions = None
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Register a command, in which an argument of type `Reading` or `Training` stands for all of its options."""
+    """Register a command, in which an argument that is a dataclass stands for all of its fields."""
     own = inspect.signature(function).parameters
-    shared = {name: p.annotation for name, p in own.items() if p.annotation in (Reading, Training)}
-    options = [p for name, p in own.items() if name not in shared]
-    options += [p for kind in shared.values() for p in inspect.signature(kind).parameters.values()]
+    shared: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    options: list[inspect.Parameter] = []
+    for name, parameter in own.items():
+        options += inspect.signature(shared[name]).parameters.values() if name in shared else [parameter]
 
     @wraps(function)
     def run(**given: Any) -> None:
@@ -120,12 +129,13 @@ def main() -> None:
 @command
 def fit(
     data: Data,
-    training: Training,
-    reading: Reading,
+    *,
     output: Annotated[Path, _name("The fitted model, a netCDF file.", "--output", "-o", metavar="FILE")],
     model: Annotated[str | None, _name("A TOML model, which signals need.", metavar="FILE")] = None,
     variant: Annotated[str, _name("One of the model file's variants.")] = "base",
     distances: Annotated[bool, Option("--distances", help="The data are distances, if unclear.")] = False,
+    training: Training,
+    reading: Reading,
 ) -> None:
     """Fit a model, save it, and print its summary.
 
@@ -147,12 +157,11 @@ def fit(
 
 @command
 def predict(
-    fitted: Fitted,
+    saved: Saved,
     data: Data,
-    reading: Reading,
+    *,
     output: Table = None,
-    class_prior: ClassPrior = None,
-    forward: Functions = None,
+    reading: Reading,
 ) -> None:
     """Give each new object its class, probabilities and novelty.
 
@@ -165,20 +174,19 @@ def predict(
     """
     from latentia import commands
 
-    commands.predict(fitted, data, forward, class_prior, reading, output)
+    commands.predict(saved, data, reading, output)
 
 
 @command
 def transform(
-    fitted: Fitted,
+    saved: Saved,
     data: Data,
-    reading: Reading,
+    *,
     output: Table = None,
     intervals: Annotated[
         bool, Option("--intervals", help="Signals: a row a parameter, with its unit and 90% interval. Distances: sd.")
     ] = False,
-    class_prior: ClassPrior = None,
-    forward: Functions = None,
+    reading: Reading,
 ) -> None:
     """Give each new object's parameters or coordinates.
 
@@ -189,11 +197,11 @@ def transform(
     """
     from latentia import commands
 
-    commands.transform(fitted, data, forward, class_prior, reading, output, intervals)
+    commands.transform(saved, data, reading, output, intervals)
 
 
 @command
-def check(fitted: Fitted, report: Report = None, class_prior: ClassPrior = None, forward: Functions = None) -> None:
+def check(saved: Saved, report: Report = None) -> None:
     """Say whether a model converged, fits, and classifies well.
 
     \b
@@ -202,19 +210,20 @@ def check(fitted: Fitted, report: Report = None, class_prior: ClassPrior = None,
     """
     from latentia import commands
 
-    commands.check(fitted, forward, class_prior, report)
+    commands.check(saved, report)
 
 
 @command
 def compare(
     data: Data,
-    training: Training,
-    reading: Reading,
+    *,
     model: Annotated[str, _name("A TOML model with variants.", metavar="FILE")],
     report: Report = None,
     output: Annotated[Path | None, _name("Also write the ranking as CSV.", "--output", "-o", metavar="FILE")] = None,
     folds: Annotated[int, Option(min=2, metavar="N", help="Where variants are refitted.")] = 5,
     by: Annotated[str, _name('Rank by prediction of the "data" or of the "labels".', metavar="WHAT")] = "auto",
+    training: Training,
+    reading: Reading,
 ) -> None:
     """Rank a model's variants by held-out prediction.
 

@@ -16,7 +16,7 @@ from latentia.console import in_flags, tell, tidily
 from latentia.outputs import check_output, replacing, write_csv
 
 if TYPE_CHECKING:
-    from latentia.cli import Reading, Training
+    from latentia.cli import Reading, Saved, Training
 
 OF_ECHOES = ["file", "record", "time", "latitude", "longitude"]
 
@@ -66,9 +66,10 @@ def _train(models: list[Any], data: list[Path], training: "Training", reading: "
     return X, labels, groups
 
 
-def _load(fitted: Path, functions: list[str] | None, class_prior: str | None) -> Any:
-    model = lt.load(fitted, functions=functions_of(functions))
-    adapt(model, model.classes_.tolist(), class_prior)
+def _load(saved: "Saved", data: list[Path], output: Path | None) -> Any:
+    _check_outputs([output], [saved.fitted, *data], saved.forward)
+    model = lt.load(saved.fitted, functions=functions_of(saved.forward))
+    adapt(model, model.classes_.tolist(), saved.class_prior)
     return model
 
 
@@ -101,31 +102,14 @@ def fit(
     typer.echo(model.summary())
 
 
-def predict(
-    fitted: Path,
-    data: list[Path],
-    functions: list[str] | None,
-    class_prior: str | None,
-    reading: "Reading",
-    output: Path | None,
-) -> None:
-    _check_outputs([output], [fitted, *data], functions)
-    model = _load(fitted, functions, class_prior)
+def predict(saved: "Saved", data: list[Path], reading: "Reading", output: Path | None) -> None:
+    model = _load(saved, data, output)
     X = read_new(model, data, reading)
     _write_table(_placed(model.predictions(X), X), output)
 
 
-def transform(
-    fitted: Path,
-    data: list[Path],
-    functions: list[str] | None,
-    class_prior: str | None,
-    reading: "Reading",
-    output: Path | None,
-    intervals: bool,
-) -> None:
-    _check_outputs([output], [fitted, *data], functions)
-    model = _load(fitted, functions, class_prior)
+def transform(saved: "Saved", data: list[Path], reading: "Reading", output: Path | None, intervals: bool) -> None:
+    model = _load(saved, data, output)
     X = read_new(model, data, reading)
     if isinstance(model, lt.SignalClassifier):
         table = model.parameters(X) if intervals else _placed(model.transform(X), X)
@@ -135,9 +119,8 @@ def transform(
     _write_table(table, output)
 
 
-def check(fitted: Path, functions: list[str] | None, class_prior: str | None, report: Path | None) -> None:
-    _check_outputs([report], [fitted], functions)
-    model = _load(fitted, functions, class_prior)
+def check(saved: "Saved", report: Path | None) -> None:
+    model = _load(saved, [], report)
     typer.echo(in_flags(repr(model.check())))
     _write_report(model, report)
 
