@@ -46,7 +46,7 @@ from latentia.models.transients import LightCurve
 from latentia.signal_classifier import SignalClassifier, joint_program
 from latentia.signal_folds import Judge
 from latentia.signal_groups import Group, Reading
-from latentia.signals import Signals
+from latentia.signals import Signals, in_days
 from latentia.specs import Functions, from_spec
 from latentia.trees import Kind, Packer, Schema, Unpacker
 
@@ -182,7 +182,10 @@ def _signal_state(model: SignalClassifier) -> dict[str, Any]:
     """Columns that no forward model takes are left out: they may be private."""
     signals = model._signals
     used = ["t", "y", "yerr", *(name for group in model._groups for name in group.reading.columns.names)]
-    samples, info = (frame.loc[:, frame.columns.isin(used)] for frame in (signals.samples, signals.info))
+    samples, info = (
+        frame[[]].assign(**{name: in_days(frame[name]).to_numpy() for name in frame if name in used})
+        for frame in (signals.samples, signals.info)
+    )
 
     def stored(group: Group) -> dict[str, Any]:
         curve, own = group.model.curve, Writer({})

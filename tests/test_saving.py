@@ -32,6 +32,7 @@ from latentia.report import Variable, inference_data
 from latentia.trees import Packer, Unpacker
 
 CURVES, DISTANCES = (SAVED / "format1" / f"{name}.nc" for name in ("curves", "distances"))
+NOT_NEEDED = {"stats", "features"}
 QUICK_TO_PREDICT = ("curves", "distances", "echoes")
 
 
@@ -101,7 +102,7 @@ def test_the_current_format_has_its_files_and_its_description():
     page = (Path(__file__).parent.parent / "docs" / "saving.md").read_text(encoding="utf-8")
     for name, (cls, stored, build) in saving.KINDS.items():
         own = getattr(cls, "_fields", None) if issubclass(cls, tuple) else [f.name for f in dataclasses.fields(cls)]
-        assert build or set(own) - {"stats"} == set(stored.split()), f"{cls.__name__} has changed: see api/saving.py"
+        assert build or set(own) - NOT_NEEDED == set(stored.split()), f"{cls.__name__} has changed: see api/saving.py"
         assert f'"type": "{name}"' in states
         (row,) = (row for row in page.splitlines() if row.startswith(f"| `{name}` | "))
         assert set(stored.split()) <= set(re.findall(r"`(\w+)`", row))
@@ -222,6 +223,14 @@ def test_a_users_forward_model_is_supplied_as_its_class(tmp_path):
         lt.load(tmp_path / "model.nc", functions=FUNCTIONS)
     loaded = lt.load(tmp_path / "model.nc", functions=FUNCTIONS | {"Tilted": Tilted})
     assert loaded._groups[0].model.curve.function.__name__ == "<lambda>"
+
+
+def test_dates_that_a_forward_model_takes_are_kept_as_days(tmp_path):
+    model = lt.load(SAVED / "format1" / "echoes.nc")
+    model._signals.info["launch"] = pd.date_range("1970-01-01", periods=12, tz="UTC")
+    model._groups[0].reading.columns.names.append("launch")
+    model.save(tmp_path / "model.nc")
+    assert lt.load(tmp_path / "model.nc")._signals.info["launch"].tolist() == list(range(12))
 
 
 def test_only_a_fitted_model_is_saved(tmp_path):
