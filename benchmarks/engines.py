@@ -19,7 +19,9 @@ ENGINES = {"Gibbs": lt.Gibbs(chains=1, draws=1000), "SVI": lt.SVI(), "PlugIn": l
 
 def run(name, seed, test):
     began = time.process_time()
-    model = lt.SignalClassifier(lt.Brown("jason"), inference=ENGINES[name]).fit(*workloads.three_seas(100, seed))
+    model = lt.SignalClassifier(lt.Brown("jason"), calibrate=False, inference=ENGINES[name]).fit(
+        *workloads.three_seas(100, seed)
+    )
     seconds = time.process_time() - began
     row = {"engine": name, "seed": seed, "cpu_seconds": seconds} | peers.score(model.predict_proba(test[0]), test[1])
     print(
