@@ -28,7 +28,7 @@ LISTED = 120  # a stored entry of a sparse one
 SAMPLE, SAMPLE_AND_CHAIN = 60, 8
 PATCHES = 200  # a signal, times the square of its number of parameters
 DRAWN = 14  # a coordinate or a label in a kept draw: float32, and its copies
-COMPILING = 5.5e8
+COMPILING = 9.5e8
 """What a first fit adds whatever its size. A small job is not refused for that alone."""
 
 FEWER_DRAWS = "Keep fewer draws, as with Gibbs(chains=2, draws=200), or fit fewer objects and predict the rest."
@@ -73,7 +73,7 @@ def _room_in_cgroups() -> Iterator[int]:
 
 def estimate(needs: dict[str, float]) -> float:
     """`needs` holds bytes by the way to need fewer of them."""
-    return sum(needs.values()) + min(sum(needs.values()), COMPILING)
+    return sum(needs.values()) + min(4 * sum(needs.values()), COMPILING)
 
 
 def _require(job: str, needs: dict[str, float], compiles: bool = True) -> None:
