@@ -8,15 +8,13 @@ from latentia.models.samples import Table
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-HASTY = pytest.mark.usefixtures("hasty_compiler")
-"""For modules that spend their time compiling, and hardly run what they compile."""
+HASTY = "command_line densities distance_checks forward_models grid integrals noises ragged signal_checks sklearn"
+"""These modules spend their time compiling, and hardly run what they compile."""
 
 
-@pytest.fixture(scope="module")
-def hasty_compiler():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(scope="module", autouse=True)
+def hasty_compiler(request):
+    jax.config.update("jax_disable_most_optimizations", request.path.stem.removeprefix("test_") in HASTY.split())
 
 
 @pytest.fixture(scope="session", autouse=True)

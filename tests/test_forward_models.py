@@ -5,15 +5,12 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from conftest import HASTY
 from scipy import stats
 
 import latentia as lt
 from latentia.columns import Columns
 from latentia.models.altimetry import MISSIONS, antenna_echo
 from latentia.signal_groups import Reading, pose
-
-pytestmark = HASTY
 
 RANGE = {"a": dist.Normal(1.0, 1.0)}
 SLOPE = lt.Forward(lambda t, a: a * t, RANGE)

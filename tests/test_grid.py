@@ -3,13 +3,12 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from conftest import HASTY
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
 from latentia.inference.variants import Selection
 
-pytestmark = [pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"), HASTY]
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 BASE = lt.NormalInverseWishart(loc=0.0, kappa=0.1, df=4.0, scale=0.1)
 POPULATIONS = [lt.Gaussian(BASE), lt.FiniteMixture(BASE, 2), lt.DirichletProcess(BASE, 2)]

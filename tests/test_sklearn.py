@@ -3,7 +3,6 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from conftest import HASTY
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -11,8 +10,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import latentia as lt
 from latentia import simulate
-
-pytestmark = HASTY
 
 
 def line(t, level, slope):
@@ -26,7 +23,8 @@ DISTANCES = lt.DissimilarityClassifier(2, error=lt.DistanceError("shared"), **QU
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", [SIGNALS, DISTANCES], ids=["signals", "distances"])
-def test_estimator_checks(model):
+def test_estimator_checks(model, monkeypatch):
+    monkeypatch.setattr("latentia.signal_folds.FOLDS", 2)  # the checks make about a hundred fits
     check_estimator(model)
 
 
