@@ -9,9 +9,13 @@ import numpy as np
 from latentia.inference.clusters import moments
 from latentia.inference.population import ABSENT, assign, initial_population, update_population
 from latentia.inference.problem import Problem, State
+from latentia.inference.random import normal
 from latentia.models.linalg import cholesky, outer
 from latentia.models.parts import Array, Part, static
 from latentia.models.populations import Population
+
+JITTER = 1e-5
+"""Objects that share a coordinate exactly would draw their cluster's variance down to zero, and then to NaN."""
 
 
 class _PopulationModel(Part):
@@ -30,12 +34,11 @@ class FixedCoordinates(Problem):
         return State(self.coordinates, self.noise, population)
 
     def sweep(self, key: Array, state: State, rate: Array) -> State:
-        assign_key, update_key = jax.random.split(key)
-        log_joint = state.population.mixture.log_joint(self.coordinates)
+        assign_key, update_key, jitter_key = jax.random.split(key, 3)
+        points = self.coordinates + JITTER * normal(jitter_key, self.coordinates.shape)
+        log_joint = state.population.mixture.log_joint(points)
         population = assign(assign_key, state.population, log_joint, jnp.where(self.labels < 0, ABSENT, self.labels))
-        return state._replace(
-            population=update_population(update_key, self.model.population, population, self.coordinates)
-        )
+        return state._replace(population=update_population(update_key, self.model.population, population, points))
 
 
 class LikeliestGaussians(FixedCoordinates):
