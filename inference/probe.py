@@ -1,6 +1,8 @@
 """Trying a forward function on a few signals before a fit: whether it works, and how its samples may be laid out."""
 
+import gc
 import traceback
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -26,6 +28,15 @@ def _evaluate(curve: Curve, points: Array, samples: Samples) -> tuple[Array, Arr
         return curve.mean(curve.named(point + np.zeros((len(samples.value), 1))), samples)
 
     return jax.lax.map(at, points), curve.parameters(points)
+
+
+def _clashes(evaluate: Callable[[], Array]) -> bool:
+    """Whether the user's own compiled code holds the function's NumPy arrays in float32, which JAX would then reuse."""
+    try:
+        evaluate()
+    except (TypeError, ValueError) as error:
+        return "float32" in str(error)
+    return False
 
 
 def _untraceable(curve: Curve, error: Exception) -> TypeError:
@@ -65,6 +76,9 @@ def examine(curve: Curve, table: Table, constants: tuple[str, ...]) -> Habits:
 
     every = np.arange(width)
     try:
+        if _clashes(lambda: values(every)):
+            jax.clear_caches()
+            gc.collect()
         exact = values(every)
     except Exception as error:
         raise _untraceable(curve, error) from error

@@ -172,7 +172,9 @@ class Curve(Part):
 
         def chunk(arguments: dict[str, Array], columns: dict[str, Array]) -> Array:
             t = columns.pop("t", samples.grid)
-            return jnp.broadcast_to(self.function(t, **arguments, **columns, **self.constants), t.shape)
+            return _on_copies(
+                lambda: jnp.broadcast_to(self.function(t, **arguments, **columns, **self.constants), t.shape)
+            )
 
         return jax.vmap(chunk)({k: x for k, x in parameters.items() if k not in self.of_noise}, samples.columns)
 
@@ -193,6 +195,15 @@ class Curve(Part):
         guesses = self.guess(t, signal, **self.constants)
         columns = [self.coordinate(name, guesses[name]) if name in guesses else 0.0 for name in self.names]
         return jnp.nan_to_num(jnp.stack(jnp.broadcast_arrays(*columns), -1), posinf=0, neginf=0)
+
+
+def _on_copies(compute: Callable[[], Array]) -> Array:
+    """Compute with copies of the NumPy arrays that a user's function holds.
+
+    While compiled code keeps such an array, JAX reuses it at that precision, and fails at the other.
+    """
+    traced = jax.make_jaxpr(compute)()
+    return jax.core.eval_jaxpr(traced.jaxpr, [x if isinstance(x, jax.Array) else np.array(x) for x in traced.consts])[0]
 
 
 def _log_free_density(prior: Distribution, free: Array) -> Array:

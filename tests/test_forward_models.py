@@ -1,5 +1,6 @@
 """What is asked of a user's forward function, and the ready-made models."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -60,6 +61,20 @@ def test_a_function_decides_the_layout_and_the_precision(function, whole, double
     forward = lt.Forward(function, RANGE)
     reading = Reading.learn(forward, RAGGED, Columns.learn(forward, RAGGED, None))[0]
     assert (reading.layout.width is None, reading.double) == (whole, double)
+
+
+def test_a_function_may_hold_numpy_arrays_whatever_has_been_compiled():
+    weights = np.array([1.0, 2.0])
+
+    def weighted(t, a):
+        return t * (weights * a).sum()
+
+    compiled = jax.jit(weighted)
+    assert compiled(1.0, 1.0) == 3
+    forward = lt.Forward(weighted, RANGE)
+    for scale in (1.0, 1e-50, 1.0):  # the second is below float32's range
+        signals = lt.Signals.from_frame(FRAME.assign(y=scale * FRAME["y"]))[0]
+        assert Reading.learn(forward, signals, Columns.learn(forward, signals, None))[0].double == (scale < 1)
 
 
 def test_a_column_of_dates_arrives_in_days():
