@@ -40,7 +40,7 @@ class Examination:
 
     @property
     def ids(self) -> pd.Index:
-        return self.model.held_out_.index
+        return self.model._objects
 
     @property
     def classes(self) -> Array:

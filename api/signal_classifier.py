@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
-import jax
 import numpy as np
 import numpyro
 import pandas as pd
@@ -17,6 +16,7 @@ from latentia.classifier import Assessment, LatentClassifier
 from latentia.columns import Columns
 from latentia.folds import Data
 from latentia.ids import align_values, row_ids
+from latentia.inference.batches import join_rows
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
 from latentia.inference.problem import Posterior, Problem
@@ -184,8 +184,7 @@ class SignalClassifier(LatentClassifier):
 
     def _in_slices(self, signals: Signals, reduce: Callable[[Outcome], Any], effort: Effort = USUAL) -> Any:
         slices = (signals[k : k + SLICE] for k in range(0, len(signals), SLICE))
-        parts = [reduce(predict_all(self._groups, some, self._seed, effort)) for some in slices]
-        return jax.tree.map(lambda *x: np.concatenate(x), *parts)
+        return join_rows(reduce(predict_all(self._groups, some, self._seed, effort)) for some in slices)
 
     def _predict(self, data: Signals) -> Prediction:
         def reduce(outcome: Outcome) -> Prediction:

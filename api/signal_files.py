@@ -15,7 +15,7 @@ from latentia.altimeter_files import read_echoes
 from latentia.ids import as_text, is_positional, some, warn_of_lookalikes
 from latentia.inputs import format_of, load_array, reading
 from latentia.metadata import Spellings, as_labels
-from latentia.signals import Signals
+from latentia.signals import Signals, in_days
 from latentia.tables import (
     Table,
     counts_up,
@@ -174,8 +174,7 @@ def _days(text: pd.Series, date_format: str | None) -> pd.Series:
     if any(not dates.equals(other) for other in others):
         choices = " or ".join(f'date_format="{pattern}"' for pattern in whole)
         raise ValueError(f"dates such as {cells[0]!r} could have the day or the month first. Pass {choices}.")
-    days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-    return pd.Series(np.append(days, np.nan)[codes], text.index)
+    return pd.Series(np.append(in_days(pd.Series(dates)), np.nan)[codes], text.index)
 
 
 def sample_columns(names: list[str]) -> dict[int, str]:

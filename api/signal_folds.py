@@ -3,10 +3,10 @@
 import warnings
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from latentia.folds import Data
+from latentia.inference.batches import join_rows
 from latentia.inference.calibration import Calibration, Evidence
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.discriminants import Discriminants, Features
@@ -45,10 +45,6 @@ def _evidence(discriminants: Discriminants, outcome: Outcome) -> Evidence:
     return Evidence(outcome.estimate.log_likelihood, votes, discriminants.reliability(outcome.features))
 
 
-def _join(trees: list) -> Array:
-    return jax.tree.map(lambda *x: np.concatenate(x), *trees)
-
-
 def deal(data: Data, seed: int) -> tuple[list[tuple[Array, Array]], bool]:
     """The rows to fit and the rows to score in each fold, and whether groups were kept whole."""
     folds = data.folds(FOLDS, seed, data.labels >= 0)
@@ -79,7 +75,7 @@ def hold_out(
         )
         scores[held] = outcomes[-1].estimate.log_likelihood
     informed = any(outcome.counts.any() for outcome in outcomes)
-    reference = _join(outcomes) if informed else predict_all(groups, signals, seed, ROUGH)
+    reference = join_rows(outcomes) if informed else predict_all(groups, signals, seed, ROUGH)
     novelty = Novelty.build(reference.strangeness, reference.counts)
     if not (calibrate and informed and len(counts) > 1):
         return Judge(novelty), scores
@@ -94,7 +90,7 @@ def hold_out(
             warnings.filterwarnings("ignore", "The number of unique classes")
             return Discriminants.fit(examples, labels[rows[used]], len(counts), n_trees, seed)
 
-    evidence = _join(
+    evidence = join_rows(
         [
             _evidence(discriminants(np.isin(rows, used), FOLD_TREES), o)
             for (used, _), o in zip(folds, outcomes, strict=True)

@@ -1,6 +1,6 @@
 """Array sizes. Every new shape recompiles, so rows are padded to a few sizes and large jobs are cut into blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -18,6 +18,11 @@ def pad_rows(tree: Any, size: int, fill: Any = None) -> Any:
     """Lengthen every array with `fill`, or else with copies of its last row, which are as well behaved as it is."""
     options: dict[str, Any] = {"mode": "edge"} if fill is None else {"constant_values": fill}
     return jax.tree.map(lambda x: np.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1), **options), tree)
+
+
+def join_rows(trees: Iterable[Any]) -> Any:
+    """Trees of one structure as one, with their arrays joined along the first axis."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, block: int) -> Any:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from latentia.inference.batches import join_rows
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.population import count_clusters
 from latentia.inference.problem import Draw, Posterior, Problem, State
@@ -81,9 +82,7 @@ class Chains:
 
     def posterior(self) -> Posterior:
         draws = jax.tree.map(lambda *parts: np.stack(parts, 1), *self.draws)
-        return Posterior(
-            draws, jax.tree.map(lambda *parts: np.concatenate(parts), *self.snapshots), self.done - self.discarded
-        )
+        return Posterior(draws, join_rows(self.snapshots), self.done - self.discarded)
 
 
 def from_draws(draws: Draw, sweeps: int, divergences: int) -> Posterior:

@@ -7,6 +7,7 @@ import numpy as np
 import numpyro
 from tqdm import tqdm
 
+from latentia.inference.batches import join_rows
 from latentia.inference.chains import Chains, from_draws
 from latentia.inference.diagnostics import MIN_ESS, diagnose
 from latentia.inference.fixed_coordinates import FixedCoordinates, LikeliestGaussians
@@ -166,7 +167,7 @@ class NUTS(Engine):
         # Compiled whole, the start is one compilation and not hundreds of small ones. A progress bar rules that out.
         cluster_key, *keys = jax.random.split(make_key(seed), 1 + self.chains)
         runs = map(chain if self.progress else jax.jit(chain), keys)
-        sites, stats = jax.tree.map(lambda *parts: np.concatenate(parts), *map(jax.block_until_ready, runs))
+        sites, stats = join_rows(map(jax.block_until_ready, runs))
         draws = jax.device_get(complete_draws(problem, cluster_key, sites))._replace(stats=stats)
         draws = jax.tree.map(lambda x: x.reshape(self.chains, self.draws, *x.shape[1:]), draws)
         return from_draws(draws, self.draws, int(stats["diverging"].sum()))

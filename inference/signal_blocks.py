@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from latentia.inference.batches import pad_rows
+from latentia.inference.batches import join_rows, pad_rows
 from latentia.models.parts import Array
 from latentia.models.samples import Samples
 
@@ -40,8 +40,7 @@ class Batch(NamedTuple):
             (rows.stop - rows.start, function(block, *pad_rows(take_rows(by_signal, rows), BLOCK)))
             for rows, block in self.blocks()
         ]
-        kept = [take_rows(jax.device_get(result), slice(count)) for count, result in results]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+        return join_rows(take_rows(jax.device_get(result), slice(count)) for count, result in results)
 
 
 def take_rows(tree: Any, rows: Any) -> Any:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentia.inference.batches import pad_rows
+from latentia.inference.batches import join_rows, pad_rows
 from latentia.inference.signal_blocks import Batch
 from latentia.models.noise import Noise
 from latentia.models.parts import Array
@@ -51,7 +51,7 @@ def replicate(
         own = None if key is None else jax.random.fold_in(key, rows.start)
         found = _replicate(model, own, block, pad_rows(coordinates[rows], len(block.labels)), noise)
         parts.append([x if x is None else np.asarray(x, float)[block.samples.observed] for x in found])
-    return Replica(*jax.tree.map(lambda *x: np.concatenate(x), *parts))
+    return Replica(*join_rows(parts))
 
 
 def statistics(residuals: Array, earlier: Array, later: Array) -> dict[str, Array]:
