@@ -9,6 +9,7 @@ from .distance_files import read_distances as read_distances
 from .inference.engines import NUTS as NUTS
 from .inference.engines import Gibbs as Gibbs
 from .inference.engines import PlugIn as PlugIn
+from .inference.shards import sharded as sharded
 from .inference.variational import SVI as SVI
 from .metadata import read_labels as read_labels
 from .models.altimetry import Brown as Brown

@@ -1,6 +1,6 @@
 """What a measurement gives the engines, and what they give back."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Problem(Part):
     labels: Array
     coordinates: Array
     noise: dict[str, Array]
+    split_along: ClassVar[str | None] = None  # the axis of `shards`, if its sweeps can be split
 
     @property
     def n_objects(self) -> int:
@@ -53,6 +54,10 @@ class Problem(Part):
 
     def with_truncation(self, truncation: int) -> Self:
         return self.replace(model=self.model.replace(population=self.model.population.replace(truncation=truncation)))
+
+    def split(self, shards: int) -> tuple[Self, Self]:
+        """A copy whose arrays divide into this many shares, and a prefix of its tree with their `PartitionSpec`s."""
+        raise NotImplementedError
 
     def classed(self, coordinates: Array) -> Array:
         """The coordinates that follow the population."""
