@@ -13,7 +13,7 @@ import typer
 import latentia as lt
 from latentia.command_inputs import adapt, default_model, files_of, functions_of, read_new, read_training
 from latentia.console import in_flags, tell, tidily
-from latentia.outputs import check_output, replacing, write_csv
+from latentia.outputs import check_output, write_csv, write_text
 
 if TYPE_CHECKING:
     from latentia.cli import Reading, Saved, Training
@@ -43,18 +43,6 @@ def _write_table(table: pd.DataFrame, output: Path | None) -> None:
         write_csv(table, sys.stdout)
     else:
         _write(output, partial(write_csv, table))
-
-
-def _write_report(subject: Any, report: Path | None) -> None:
-    if report is None:
-        return
-    page = lt.html_report(subject)
-
-    def write(path: Path) -> None:
-        with replacing(path) as draft:
-            draft.write_text(page, encoding="utf-8")
-
-    _write(report, write)
 
 
 def _train(models: list[Any], data: list[Path], training: "Training", reading: "Reading") -> tuple[Any, Any, Any]:
@@ -121,8 +109,12 @@ def transform(saved: "Saved", data: list[Path], reading: "Reading", output: Path
 
 def check(saved: "Saved", report: Path | None) -> None:
     model = _load(saved, [], report)
-    typer.echo(in_flags(repr(model.check())))
-    _write_report(model, report)
+    found = model.check()
+    typer.echo(in_flags(repr(found)))
+    if report is not None:
+        from latentia.pages import fit_page  # matplotlib is slow to import
+
+        _write(report, partial(write_text, fit_page(model, found)))
 
 
 def compare(
@@ -144,4 +136,5 @@ def compare(
     typer.echo(lt.describe_comparison(table))
     if output is not None:
         _write_table(table.rename_axis("variant"), output)
-    _write_report(table, report)
+    if report is not None:
+        _write(report, partial(write_text, lt.html_report(table)))

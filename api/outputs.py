@@ -84,3 +84,8 @@ def write_csv(frame: pd.DataFrame, output: str | os.PathLike | TextIO) -> None:
             table.to_csv(draft, index=False, lineterminator="\n")
     else:
         table.to_csv(output, index=False, lineterminator="\n")
+
+
+def write_text(text: str, path: str | os.PathLike) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -14,11 +14,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from latentia import plots
-from latentia.checks import check, examine
+from latentia.checks import Check, examine
 from latentia.classifier import LatentClassifier
 from latentia.comparison import comparison_parts
 from latentia.distance_examination import DistanceExamination
-from latentia.outputs import replacing
+from latentia.outputs import write_text
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 64rem; margin: 2rem auto;
@@ -42,15 +42,25 @@ WORST = 10
 def html_report(subject: Any, path: str | os.PathLike[str] | None = None, *, title: str | None = None) -> str:
     """A page about a fitted model, or about the result of `compare`. With a path, it is also written there."""
     if isinstance(subject, LatentClassifier):
-        heading, body = type(subject).__name__, _fit(subject)
+        page = fit_page(subject, subject.check(), title)
     elif isinstance(subject, pd.DataFrame) and "elpd_diff" in subject:
-        heading, body = "Comparison of variants", _comparison(subject)
+        page = _page(title or "Comparison of variants", _comparison(subject))
     else:
         raise TypeError(
             f"A report is of a fitted classifier or of the result of compare; got a {type(subject).__name__}."
         )
-    heading = escape(title or heading)
-    page = "\n".join(
+    if path is not None:
+        write_text(page, path)
+    return page
+
+
+def fit_page(model: LatentClassifier, found: Check, title: str | None = None) -> str:
+    return _page(title or type(model).__name__, _fit(model, found))
+
+
+def _page(title: str, body: Iterable[str]) -> str:
+    heading = escape(title)
+    return "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -59,10 +69,6 @@ def html_report(subject: Any, path: str | os.PathLike[str] | None = None, *, tit
             "</body>\n</html>\n",
         ]
     )
-    if path is not None:
-        with replacing(path) as draft:
-            draft.write_text(page, encoding="utf-8")
-    return page
 
 
 def _paragraphs(lines: list[str]) -> str:
@@ -91,8 +97,8 @@ def _picture(caption: str, draw: Callable[[Any], Any], size: tuple[float, float]
     return f'<figure class="{kind}"><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
 
 
-def _fit(model: Any) -> Iterator[str]:
-    found, summary = check(model), model.summary()
+def _fit(model: Any, found: Check) -> Iterator[str]:
+    summary = model.summary()
     yield "<h2>Checks</h2>"
     yield _paragraphs(found.lines)
     yield _row(
