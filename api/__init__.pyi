@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this list too.
 
 from . import plots as plots
+from . import simulate as simulate
 from .classifier import NoveltyWarning as NoveltyWarning
 from .comparison import compare as compare
 from .comparison import describe_comparison as describe_comparison

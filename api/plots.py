@@ -73,7 +73,7 @@ def _log_clusters(mixture: Mixture, points: Array) -> Array:
     return constant[:, None] - (white**2).sum(1) / 2
 
 
-def shared_clusters(group: Snapshots, label: int, places: Array) -> Array:
+def _shared_clusters(group: Snapshots, label: int, places: Array) -> Array:
     """For these of a group's objects, taken to be of its class `label`, the chance that two share a cluster."""
     shared, dim = np.zeros((len(places), len(places))), group.mixtures.mean.shape[-1]
     for k, points in enumerate(group.coordinates[:, places, :dim]):
@@ -92,7 +92,7 @@ def plot_clusters(model: Any, ax: Axes | None = None) -> Axes:
     for group in examination.snapshots():
         for label, index in enumerate(group.classes):
             if len(places := np.flatnonzero(np.isin(group.rows, shown) & (classes[group.rows] == index))):
-                blocks[index] = _in_order(shared_clusters(group, label, places))
+                blocks[index] = _in_order(_shared_clusters(group, label, places))
     ax, sizes = one_axes(ax), np.array([len(block) for block in blocks.values()])
     image = ax.imshow(linalg.block_diag(*blocks.values()), cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="chance of sharing a cluster")

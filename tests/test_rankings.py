@@ -16,7 +16,7 @@ from latentia.folds import Data
 from latentia.inference.stacking import HeldOut
 from latentia.models.mixture import Mixture
 from latentia.performance import performance
-from latentia.plots import shared_clusters
+from latentia.plots import _shared_clusters
 
 SEEDS = st.integers(0, 10_000)
 
@@ -81,5 +81,5 @@ def test_the_chance_of_sharing_a_cluster():
     mixtures = Mixture(np.log(weights)[None, None], means.reshape(1, 1, 2, 1), np.reshape([1, 0.5], (1, 1, 2, 1, 1)))
     chances = weights * stats.norm.pdf(points[:, None], means, [1, 0.5])
     chances /= chances.sum(1, keepdims=True)
-    shared = shared_clusters(Snapshots([0], np.arange(3), points[None, :, None], mixtures), 0, np.arange(3))
+    shared = _shared_clusters(Snapshots([0], np.arange(3), points[None, :, None], mixtures), 0, np.arange(3))
     np.testing.assert_allclose(shared, np.where(np.eye(3), 1, chances @ chances.T))
