@@ -11,7 +11,7 @@ from latentia.inference.batches import map_blocks, pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.integrals import Prediction, average, integrate
 from latentia.inference.observed import Matrix, in_chunks
-from latentia.inference.pairs import cross_lengths, slope
+from latentia.inference.pairs import cross_lengths, with_slope
 from latentia.inference.problem import Draw, Posterior
 from latentia.inference.random import make_key
 from latentia.inference.surrogate import climb, linearise
@@ -72,9 +72,9 @@ class DistancePredictor(Part):
     def _expand(self, distances: Array, anchors: Array, scale: Array, point: Array) -> tuple[Array, Array, Array]:
         true, missing = cross_lengths(point[None], anchors)[0], jnp.isnan(distances)
         directions = jnp.where(missing, 0, (point - anchors).T / true)
-        gradient = (directions * jnp.where(missing, 0, slope(self.error, distances, true, scale))).sum(1)
-        value = self._log_likelihood(distances, anchors, scale, point[None])[0]
-        return value, gradient, matmul(directions / scale, (directions / scale).T)
+        terms = with_slope(lambda lengths: self.error.log_density(distances, lengths, scale), true)
+        values, slopes = (jnp.where(missing, 0, x) for x in terms)
+        return values.sum(), (directions * slopes).sum(1), matmul(directions / scale, (directions / scale).T)
 
     def _locate(self, distances: Array, draw: Draw, start: Array, max_steps: int) -> tuple[Array, Array]:
         scale = self.error.floor + draw.noise["error_excess"].mean()

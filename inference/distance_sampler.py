@@ -1,56 +1,63 @@
 """The exact sampler for distances: preconditioned Hamiltonian moves of all coordinates at once."""
 
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
-from scipy import optimize
+from jax.sharding import PartitionSpec
 
 from latentia.inference.batches import pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
+from latentia.inference.error_scales import estimate_scales, update_scales
 from latentia.inference.mds import stress_scaling
-from latentia.inference.observed import Matrix, mapped
-from latentia.inference.pairs import Pairs, cross_lengths, log_likelihood_gradient
+from latentia.inference.observed import Matrix, count_pairs
+from latentia.inference.pairs import Block, Pairs, cross_lengths
 from latentia.inference.population import ABSENT, assign, initial_population, update_population
 from latentia.inference.problem import Draw, Problem, State
-from latentia.inference.random import accept, adapt, normal, walk
+from latentia.inference.random import accept, adapt, normal
+from latentia.inference.shards import ROWS
 from latentia.models.distances import TAILS, DistanceError, DistanceModel, distance_program
 from latentia.models.linalg import inverse_root, invert_lower, matmul, matvec, outer, squared_norm
 from latentia.models.mixture import UNLABELLED
 from latentia.models.parts import Array
 
-MAX_LEAPFROGS = 24
-SCALE_MOVES = 2
+DURATION = 2.0
+"""Of a trajectory. The masses give every object a period of about 2 pi, so this is a little over a quarter of it."""
+LONGEST_STEP = 1.1
+MAX_STEPS = 12
+OUTER = 0.1932
+"""A step is drift, kick, drift, kick, drift, and the outer drifts take this share each. That is McLachlan's choice,
+whose energy error is far below that of two leapfrogs."""
 
 
 class Work(NamedTuple):
     log_leap: Array
-    log_steps: Array  # of the error scales
+    within: Array  # how many of each object's pairs lie within its class
 
 
-@jax.jit
-@jax.value_and_grad
-def _scale_loss(log_excess: Array, error: DistanceError, pairs: Pairs, points: Array, labels: Array) -> Array:
-    first, second = pairs.ends(labels)
-    excess = jnp.exp(log_excess)
-    scale = error.of_pairs(error.floor + excess, first, second)
-    density = error.log_density(jnp.nan_to_num(pairs.distances), pairs.lengths(points), scale)
-    known = (error.scale == "shared") | ((first >= 0) & (second >= 0))
-    return -pairs.by_object(jnp.where(known, density, 0)).sum() / 2 - (error.prior.log_prob(excess) + log_excess).sum()
+def log_likelihood(error: DistanceError, pairs: Pairs, labels: Array, scales: Array, points: Array) -> tuple:
+    """Of all pairs, with its gradient in the points."""
+
+    def term(block: Block, lengths: Array) -> Array:
+        return error.log_density(block.observed, lengths, error.of_pairs(scales, *block.labels))
+
+    return pairs.value_and_gradient(term, labels, points)
 
 
-def estimate_scales(error: DistanceError, n_classes: int, *data: Any) -> tuple[float, DistanceError, Array]:
-    """The loss, the error model, and its scales' excess over the floor, at the mode for fixed coordinates."""
+def log_likelihood_gain(
+    error: DistanceError, pairs: Pairs, labels: Array, scales: Array, start: Array, end: Array
+) -> Array:
+    """From one configuration to another. Subtracting pair by pair keeps float32 from losing it in two huge sums."""
 
-    def loss(log_excess: Array) -> tuple[Array, ...]:
-        return tuple(np.asarray(x, float) for x in _scale_loss(log_excess, error, *data))
+    def sums(block: Block) -> Array:
+        scale = error.of_pairs(scales, *block.labels)
+        before, after = (error.log_density(block.observed / scale, x / scale, 1.0) for x in block.lengths)
+        return block.seen(after - before).sum()
 
-    start = np.full(error.n_scales(n_classes), np.log(0.1))
-    best = optimize.minimize(loss, start, jac=True, bounds=[(-20, 5)] * len(start))
-    return best.fun, error, np.exp(best.x)
+    return pairs.total(sums, labels, start, end)
 
 
 class DistanceProblem(Problem):
@@ -59,29 +66,35 @@ class DistanceProblem(Problem):
     model: DistanceModel
     pairs: Pairs
     unknown: Array  # the rows without a label, padded with -1
+    degrees: Array  # how many pairs each object has
+    split_along: ClassVar[str] = ROWS
 
     @classmethod
     def build(cls, model: DistanceModel, matrix: Matrix, labels: Array, start: Array) -> "DistanceProblem":
         """Scale the objects from this start. Tails that were left open are those that fit its residuals best."""
         n, size, unknown = len(labels), padded_size(len(labels)), np.flatnonzero(labels == UNLABELLED)
-        pairs, labels = Pairs.build(mapped(model.error.transform, matrix), size), pad_rows(labels, size, ABSENT)
-        points = stress_scaling(pairs, start, model.dim, size)
+        pairs = jax.device_put(Pairs.build(matrix, size, model.error.transform))
+        labels, degrees = pad_rows(labels, size, ABSENT), pad_rows(count_pairs(matrix), size, 0)
+        points = stress_scaling(pairs, degrees, start, model.dim)
         errors = dict.fromkeys(model.error.with_defaults(tails=tails).resolve() for tails in TAILS)
-        fits = [estimate_scales(error, model.n_classes, pairs, points, labels) for error in errors]
+        fits = [estimate_scales(error, model.n_classes, pairs, labels, points) for error in errors]
         _, error, excess = min(fits, key=itemgetter(0))
         population = model.population.resolve(np.zeros(model.dim), max(float(points[:n].var()), 1e-6))
         model, unknown = (
             model.replace(error=error, population=population),
             pad_rows(unknown, padded_size(len(unknown)), -1),
         )
-        return cls(model, labels, points, {"error_excess": excess}, pairs, unknown)
+        # On a CPU this shares the device's memory, both now and when it is put back.
+        return cls(model, labels, points, {"error_excess": excess}, jax.device_get(pairs), unknown, degrees)
 
     @property
     def labels_couple(self) -> bool:
         return len(self.unknown) > 0 and self.model.error.scale != "shared"
 
-    def pair_scales(self, excess: Array, labels: Array) -> Array:
-        return self.model.error.of_pairs(self.model.error.floor + excess, *self.pairs.ends(labels))
+    def split(self, shards: int) -> tuple[Self, Self]:
+        pairs, shares = self.pairs.split(shards)
+        whole = dict.fromkeys(vars(self), PartitionSpec())
+        return self.replace(pairs=pairs), self.replace(**whole | {"pairs": shares})
 
     def start(self, key: Array) -> State:
         model, points, labels = self.model, self.coordinates, self.labels
@@ -90,8 +103,7 @@ class DistanceProblem(Problem):
             centres = matmul(members, points) / members.sum(1, keepdims=True)
             labels = jnp.where(labels == UNLABELLED, cross_lengths(points, centres).argmin(1), labels)
         population = initial_population(key, model.population, model.n_classes, points, labels)
-        counts = self._by_scale(jnp.ones_like(self.pairs.distances), labels)
-        work = Work(jnp.log(0.1), jnp.log(2.0) - 0.5 * jnp.log(counts + 1))
+        work = Work(jnp.log(0.2), self._count_within(labels))
         stats = {"acceptance_rate": jnp.zeros(()), "step_size": jnp.zeros(()), "n_steps": jnp.zeros((), int)}
         return State(points, self.noise, population, work, stats)
 
@@ -103,7 +115,15 @@ class DistanceProblem(Problem):
         population = assign(assign_key, state.population, log_joint, given)
         population = update_population(population_key, self.model.population, population, state.coordinates)
         state = self._shift(shift_key, state._replace(population=population))
-        return self._update_scales(scale_key, self._leap(leap_key, state, rate), rate)
+        if self.labels_couple:
+            state = state._replace(work=state.work._replace(within=self._count_within(given)))
+        state = self._leap(leap_key, state, rate)
+        data = self.model.error, self.pairs, population.labels, state.coordinates
+        return state._replace(noise={"error_excess": update_scales(scale_key, *data, state.noise["error_excess"])})
+
+    def _count_within(self, labels: Array) -> Array:
+        """With one scale, all pairs may as well be between classes."""
+        return jnp.zeros(len(labels)) if self.model.error.scale == "shared" else self.pairs.count(jnp.equal, labels)
 
     def _draw_labels(self, key: Array, state: State, log_prior: Array) -> Array:
         """One object at a time, since its class decides which scale each of its distances has."""
@@ -120,7 +140,7 @@ class DistanceProblem(Problem):
                 gain = jnp.where(jnp.isnan(observed), 0, within - error.log_density(observed, true, scales[-1]))
                 return jnp.where(theirs == jnp.arange(self.model.n_classes)[:, None], gain, 0).sum(1)
 
-            return labels.at[index].set((scores[index] + self.pairs.sum_row(index, gains)).argmax())
+            return labels.at[index].set((scores[index] + self.pairs.sum_row(index, len(labels), gains)).argmax())
 
         return jax.lax.fori_loop(0, (self.unknown >= 0).sum(), draw, state.population.labels)
 
@@ -137,9 +157,9 @@ class DistanceProblem(Problem):
 
     def _leap(self, key: Array, state: State, rate: Array) -> State:
         momentum_key, length_key, accept_key = jax.random.split(key, 3)
-        error, pairs, own = self.model.error, self.pairs, state.population.own
-        present = (self.labels != ABSENT)[:, None]
-        scale = self.pair_scales(state.noise["error_excess"], state.population.labels)
+        error, own, present = self.model.error, state.population.own, (self.labels != ABSENT)[:, None]
+        scales = error.floor + state.noise["error_excess"]
+        data = error, self.pairs, state.population.labels, scales
         mixture, place = state.population.mixture, (state.population.labels, state.population.clusters)
         whiten = invert_lower(mixture.tril)
         whiten, precision = whiten[place], matmul(whiten.mT, whiten)[place]
@@ -148,59 +168,38 @@ class DistanceProblem(Problem):
         # It then turns with the configuration, follows the error scale, and needs neither tuning nor a correction.
         offsets = outer(own.mean - own.mean.mean(0, where=present)) + mixture.covariance[place]
         directions = offsets + offsets.mean(0, where=present[..., None])
-        strength = pairs.by_object(jnp.broadcast_to(scale**-2, pairs.distances.shape)) / jnp.trace(directions, 0, 1, 2)
+        within, labels = state.work.within, state.population.labels
+        strength = within / error.of_pairs(scales, labels, labels) ** 2 + (self.degrees - within) / scales[-1] ** 2
+        strength /= jnp.trace(directions, 0, 1, 2)
         root = inverse_root(precision + strength[:, None, None] * directions) * present[..., None]
 
         def force(points: Array) -> Array:
-            return matvec(
-                root.mT, log_likelihood_gradient(error, pairs, points, scale) - matvec(precision, points - own.mean)
-            )
+            return matvec(root.mT, log_likelihood(*data, points)[1] - matvec(precision, points - own.mean))
 
         def energy(points: Array, momentum: Array) -> Array:
-            misfit = -pairs.by_object(error.log_density(pairs.distances, pairs.lengths(points), scale))
-            return (misfit + squared_norm(matvec(whiten, points - own.mean)) + squared_norm(momentum)) / 2
+            return (squared_norm(matvec(whiten, points - own.mean)) + squared_norm(momentum)) / 2
 
-        # A quarter of a period would decorrelate a normal target; lengths vary about that.
         size = jnp.exp(state.work.log_leap)
-        leaps = jnp.ceil(jnp.minimum(1.6 / size, MAX_LEAPFROGS)).astype(int)
-        size = size * jax.random.uniform(length_key, minval=0.6, maxval=1.2)
+        leaps = jnp.round(jnp.minimum(DURATION / size, MAX_STEPS)).astype(int)
+        size = size * jax.random.uniform(length_key, minval=0.8, maxval=1.2)
 
-        def leapfrog(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            points = carry[0] + size / 2 * matvec(root, carry[1])
-            momentum = carry[1] + size * force(points)
-            return points + size / 2 * matvec(root, momentum), momentum
+        def stage(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            points, momentum = carry[0], carry[1] + size / 2 * force(carry[0])
+            drift = jnp.where(k % 2 == 0, 1 - 2 * OUTER, jnp.where(k == 2 * leaps - 1, OUTER, 2 * OUTER))
+            return points + drift * size * matvec(root, momentum), momentum
 
-        start = state.coordinates, normal(momentum_key, state.coordinates.shape)
-        end = jax.lax.fori_loop(0, leaps, leapfrog, start)
-        # Subtracting object by object keeps float32 from losing the difference of two huge sums.
-        log_ratio = (energy(*start) - energy(*end)).sum(where=present[:, 0])
+        start = points, momentum = state.coordinates, normal(momentum_key, state.coordinates.shape)
+        end = jax.lax.fori_loop(0, 2 * leaps, stage, (points + OUTER * size * matvec(root, momentum), momentum))
+        log_ratio = log_likelihood_gain(*data, start[0], end[0]) + (energy(*start) - energy(*end)).sum(
+            where=present[:, 0]
+        )
         coordinates = jnp.where(accept(accept_key, log_ratio), end[0], start[0])
-        work = state.work._replace(log_leap=adapt(state.work.log_leap, log_ratio, 0.75, rate))
+        work = state.work._replace(
+            log_leap=jnp.minimum(adapt(state.work.log_leap, log_ratio, 0.8, rate), np.log(LONGEST_STEP))
+        )
         chance = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
-        stats = {"acceptance_rate": chance, "step_size": size, "n_steps": leaps}
+        stats = {"acceptance_rate": chance, "step_size": size, "n_steps": 2 * leaps}
         return state._replace(coordinates=coordinates, work=work, stats=stats)
-
-    def _by_scale(self, values: Array, labels: Array) -> Array:
-        """The sum of these values over the pairs of each scale: the transpose of handing the scales out."""
-        error, pairs = self.model.error, self.pairs
-        total = jax.grad(lambda scales: (pairs.observed(values) * error.of_pairs(scales, *pairs.ends(labels))).sum())
-        return total(self.noise["error_excess"]) / 2
-
-    def _update_scales(self, key: Array, state: State, rate: Array) -> State:
-        error, labels, lengths = self.model.error, state.population.labels, self.pairs.lengths(state.coordinates)
-
-        def move(carry: tuple[Array, Array], keys: Array) -> tuple[tuple[Array, Array], None]:
-            excess, log_steps = carry
-            moved, log_ratio = walk(keys[0], error.prior, excess, log_steps)
-            after, before = (
-                error.log_density(self.pairs.distances, lengths, self.pair_scales(x, labels)) for x in (moved, excess)
-            )
-            log_ratio += self._by_scale(after - before, labels)
-            return (jnp.where(accept(keys[1], log_ratio), moved, excess), adapt(log_steps, log_ratio, 0.44, rate)), None
-
-        first = state.noise["error_excess"], state.work.log_steps
-        excess, log_steps = jax.lax.scan(move, first, jax.random.split(key, (SCALE_MOVES, 2)))[0]
-        return state._replace(noise={"error_excess": excess}, work=state.work._replace(log_steps=log_steps))
 
     def watched(self, draws: Draw) -> dict[str, Array]:
         n = draws.coordinates.shape[2]

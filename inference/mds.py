@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+from scipy import optimize
 
 from latentia.inference.batches import pad_rows
+from latentia.inference.observed import one_thread
 from latentia.inference.pairs import Pairs
 from latentia.models.parts import Array
 
@@ -39,39 +40,29 @@ class ClassicalScaling(NamedTuple):
 
 
 @jax.jit
-def _minimise_stress(pairs: Pairs, start: Array) -> Array:
-    # In these units an object with many distances is no stiffer than one with few.
-    units = jax.lax.rsqrt(pairs.by_object(1.0) + 1)[:, None]
-
-    @jax.custom_jvp
-    def stress(scaled: Array) -> Array:
-        return pairs.by_object((pairs.lengths(units * scaled) - pairs.distances) ** 2).sum() / 4
-
-    @stress.defjvp
-    def _(primals: tuple, tangents: tuple) -> tuple:
-        points = units * primals[0]
-        lengths = pairs.lengths(points)
-        return stress(*primals), (
-            units * pairs.chain_rule(lengths - pairs.distances, lengths, points) * tangents[0]
-        ).sum()
-
-    optimiser, value_and_grad = optax.lbfgs(), optax.value_and_grad_from_state(stress)
-
-    def step(carry: tuple) -> tuple:
-        scaled, state, _, count = carry
-        value, gradient = value_and_grad(scaled, state=state)
-        updates, state = optimiser.update(gradient, state, scaled, value=value, grad=gradient, value_fn=stress)
-        return scaled + updates, state, optax.tree.get(state, "value") < value * (1 - 1e-5), count + 1
-
-    first = start / units, optimiser.init(start), True, 0
-    return units * jax.lax.while_loop(lambda carry: carry[2] & (carry[3] < MAX_STEPS), step, first)[0]
+def _stress(pairs: Pairs, points: Array) -> tuple[Array, Array]:
+    """With its gradient. The optimiser takes changes as relative only in values above 1, hence the factor."""
+    no_labels = jnp.zeros(len(points), int)
+    return pairs.value_and_gradient(lambda block, lengths: 1e6 * (lengths - block.observed) ** 2, no_labels, points)
 
 
-def stress_scaling(pairs: Pairs, start: Array, dim: int, size: int) -> Array:
-    """Least squares on the distances themselves, from a start that may have fewer axes; padded to `size` rows."""
+@one_thread
+def stress_scaling(pairs: Pairs, degrees: Array, start: Array, dim: int) -> Array:
+    """Least squares on the distances themselves, from a start that may have fewer axes; padded as `degrees` are."""
     # Stress has no slope out of an axis that is exactly empty.
     nudged = 1e-3 * np.random.default_rng(0).normal(size=(len(start), dim))
     nudged[:, : start.shape[1]] += start[:, :dim]
-    found = _minimise_stress(pairs, jnp.asarray(pad_rows(nudged, size, 0.0)))
-    points = np.asarray(found.block_until_ready())[: len(start)]
-    return pad_rows(points - points.mean(0), size, 0.0)
+    # In these units an object with many distances is no stiffer than one with few.
+    units = (degrees[: len(start), None] + 1.0) ** -0.5
+
+    def placed(scaled: Array) -> Array:
+        return pad_rows(units * scaled.reshape(-1, dim), len(degrees), 0.0)
+
+    def loss(scaled: Array) -> tuple[float, Array]:
+        value, gradient = jax.device_get(jax.block_until_ready(_stress(pairs, placed(scaled))))
+        return float(value), (units * gradient[: len(start)]).astype(float).ravel()
+
+    options = {"ftol": 1e-5, "maxiter": MAX_STEPS}
+    points = placed(optimize.minimize(loss, (nudged / units).ravel(), jac=True, method="L-BFGS-B", options=options).x)
+    points[: len(start)] -= points[: len(start)].mean(0)
+    return points.astype(jnp.result_type(float))

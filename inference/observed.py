@@ -54,6 +54,11 @@ def row_sums(matrix: Matrix) -> Array:
     return matrix.sum(1) if sparse.issparse(matrix) else np.nansum(matrix, 1)
 
 
+def count_pairs(matrix: Matrix) -> Array:
+    """How many distances each training object has to others."""
+    return np.diff(matrix.indptr) if sparse.issparse(matrix) else np.sum(~np.isnan(matrix), 1) - 1
+
+
 def in_chunks(matrix: Matrix, width: int, n_chunks: Array) -> tuple[Array, Array]:
     """A CSR array's distances and columns as (chunk, width) arrays, with this many chunks for each row."""
     counts = np.diff(matrix.indptr)

@@ -82,7 +82,7 @@ class DistanceError(Part):
     def _kept(self, margin: Array) -> Array:
         """The mass above zero. A true distance is never negative, so this is at least a half, and needs no care."""
         if self.tails == "student":
-            sine = margin * jax.lax.rsqrt(4 + margin**2)
+            sine = margin / jnp.sqrt(4 + margin**2)
             return 0.5 + sine * (3 - sine**2) / 4
         return (1 + erf(margin * 0.5**0.5)) / 2
 

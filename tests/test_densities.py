@@ -14,7 +14,8 @@ from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
 from latentia.inference.distance_prediction import DistancePredictor
-from latentia.inference.pairs import Pairs, log_likelihood_gradient
+from latentia.inference.distance_sampler import log_likelihood
+from latentia.inference.pairs import Pairs
 from latentia.models.altimetry import MISSIONS, antenna_echo
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.linalg import log_overlap
@@ -163,23 +164,26 @@ def test_distance_program_is_the_slides_joint_density():
     assert found == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("dim", [2, 8])
+@pytest.mark.parametrize("dim", [2, 17])
 def test_pair_gradients_match_automatic_differentiation(dim):
-    rng, error = np.random.default_rng(dim), lt.DistanceError()
+    rng, error = np.random.default_rng(dim), lt.DistanceError("shared")
     points, matrix = rng.normal(size=(7, dim)).astype("f4"), squareform(rng.uniform(0, 3, 21))
     matrix[0, 3] = matrix[3, 0] = np.nan
     pairs = Pairs.build(matrix, 7)
     first, second, observed = pairs.listed(7)
 
-    def log_likelihood(x):
+    def plain(x):
         return error.log_density(observed, jnp.linalg.norm(x[first] - x[second], axis=1), 0.8).sum()
 
-    expected = jax.jit(jax.grad(log_likelihood))(points)
-    np.testing.assert_allclose(jax.jit(log_likelihood_gradient)(error, pairs, points, 0.8), expected, atol=1e-4)
+    value, expected = jax.jit(jax.value_and_grad(plain))(points)
+    found = jax.jit(log_likelihood)(error, pairs, np.zeros(7, int), np.array([0.8]), points)
+    assert found[0] == pytest.approx(float(value), rel=1e-5)
+    np.testing.assert_allclose(found[1], expected, atol=1e-4)
     _, gradient, _ = jax.jit(DistancePredictor(error, None, None)._expand)(matrix[0, 1:], points[1:], 0.8, points[0])
     np.testing.assert_allclose(gradient, expected[0], atol=1e-4)
 
 
 def test_coinciding_objects_have_a_finite_gradient():
     pairs = Pairs.build(squareform([0.0, 1.0, 1.0]), 3)
-    assert np.isfinite(jax.jit(log_likelihood_gradient)(lt.DistanceError(), pairs, np.zeros((3, 2)), 0.5)).all()
+    found = jax.jit(log_likelihood)(lt.DistanceError("shared"), pairs, np.zeros(3, int), np.ones(1), np.zeros((3, 2)))
+    assert np.isfinite(found[1]).all()

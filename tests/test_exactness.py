@@ -16,7 +16,8 @@ from numpyro import handlers
 
 import latentia as lt
 from latentia.inference.distance_sampler import DistanceProblem
-from latentia.inference.pairs import DensePairs
+from latentia.inference.observed import count_pairs
+from latentia.inference.pairs import Pairs
 from latentia.inference.patchwork import Patchwork
 from latentia.inference.population import ABSENT, assign, count_clusters
 from latentia.inference.random import make_key
@@ -81,8 +82,9 @@ def before_and_after(key, problem, sites, misfit):
 
 def with_fixed_steps(state):
     """Steps that move, and that don't depend on the draw being tested."""
-    work = state.work._replace(log_steps=jax.tree.map(jnp.zeros_like, state.work.log_steps))
-    return state._replace(work=work._replace(log_leap=jnp.log(0.4)) if hasattr(work, "log_leap") else work)
+    if hasattr(state.work, "log_leap"):
+        return state._replace(work=state.work._replace(log_leap=jnp.log(0.7)))
+    return state._replace(work=state.work._replace(log_steps=jax.tree.map(jnp.zeros_like, state.work.log_steps)))
 
 
 def worst_score(replicate):
@@ -130,19 +132,20 @@ def distance_score(population, error, labels, sampled_error=None):
     population, n = population.resolve(np.zeros(2), 0.5), len(labels)
     model, sampled = (DistanceModel(part.resolve(), population, 2, 2) for part in (error, sampled_error or error))
     first, second = (ends[1:] for ends in np.triu_indices(n, 1))
-    unknown = np.r_[np.flatnonzero(labels < 0), -1]
+    unknown, numbers = np.r_[np.flatnonzero(labels < 0), -1], np.where(np.eye(n), 0, np.nan)
+    numbers[first, second] = numbers[second, first] = np.arange(len(first))
+    pairs, degrees = Pairs.build(numbers, n + 1), np.r_[count_pairs(numbers), 0]
+    places = np.nan_to_num(pairs.distances, nan=-1).astype(int)
 
     def replicate(key):
         program_key, key = jax.random.split(key)
         sites = draw_sites(program_key, distance_program, labels, model, first, second, np.ones(len(first)))
-        matrix = jnp.full((n + 1, n + 1), jnp.nan).at[first, second].set(sites["distances"])
+        drawn = pairs.replace(distances=jnp.append(sites["distances"], jnp.nan)[places])
         noise = {"error_excess": jnp.ones(error.n_scales(2))}
-        problem = DistanceProblem(
-            sampled, padded(labels, ABSENT), None, noise, DensePairs(jnp.fmin(matrix, matrix.T)), jnp.array(unknown)
-        )
+        problem = DistanceProblem(sampled, padded(labels, ABSENT), None, noise, drawn, jnp.array(unknown), degrees)
 
         def misfit(state):
-            lengths = problem.pairs.lengths(state.coordinates)[first, second]
+            lengths = jnp.linalg.norm(state.coordinates[first] - state.coordinates[second], axis=1)
             return jnp.stack([((lengths - sites["distances"]) ** 2).mean(), lengths.mean()])
 
         return before_and_after(key, problem, sites, misfit)

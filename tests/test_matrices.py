@@ -1,6 +1,5 @@
-"""Reading matrices, and the sums over their pairs."""
+"""Reading matrices."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +11,6 @@ from scipy.spatial.distance import pdist, squareform
 import latentia as lt
 from latentia.ids import align_square, align_values
 from latentia.inference.observed import to_dense, to_sparse
-from latentia.inference.pairs import Pairs, log_likelihood_gradient
 from latentia.labels import encode_labels
 from latentia.matrices import read_training
 
@@ -82,30 +80,6 @@ APART = np.where(np.equal.outer(np.arange(6) < 4, np.arange(6) < 4), GOOD, np.na
 def test_bad_matrices_are_named(matrix, message):
     with pytest.raises(ValueError, match=message):
         read(matrix)
-
-
-def test_sparse_pairs_give_the_sums_of_dense_ones():
-    rng, n, size = np.random.default_rng(0), 40, 48
-    matrix = squareform(np.where(rng.random(780) < 0.4, rng.integers(4, size=780), np.nan), checks=False)
-    np.fill_diagonal(matrix, np.nan)
-    points = rng.normal(size=(size, 3)).astype("f4")
-
-    @jax.jit
-    def sums(pairs, points):
-        scale = lt.DistanceError("per_class").of_pairs(1 + points[:3, 0] ** 2, *pairs.ends(jax.numpy.arange(size) % 2))
-        row = pairs.sum_row(5, lambda observed, others: jax.numpy.nansum(observed * points[others, 0]))
-        return (
-            log_likelihood_gradient(lt.DistanceError(), pairs, points, scale),
-            pairs.by_object(pairs.lengths(points)),
-            row,
-        )
-
-    dense, listed = Pairs.build(matrix, size), Pairs.build(to_sparse(matrix), size)
-    for expected, found in zip(
-        (*sums(dense, points), *dense.listed(size)), (*sums(listed, points), *listed.listed(size)), strict=True
-    ):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert len(listed.listed(size)[0]) == (~np.isnan(matrix[:n, :n])).sum() // 2
 
 
 def test_negatives_from_rounding_are_zero():
