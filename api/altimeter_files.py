@@ -48,10 +48,13 @@ LAYOUTS = (
 
 @contextmanager
 def _variables(path: Path) -> Iterator[dict[str, xr.Variable]]:
-    """Every variable by its path, neither read nor decoded."""
+    """Every variable by its path, not decoded."""
+    # netCDF-3 is read whole: SciPy leaves a damaged file's memory map open, and warns about it later.
+    if is_old := format_of(path) == "netcdf3":
+        refuse_too_many(path.stat().st_size / 8)
     try:
-        if format_of(path) == "netcdf3":
-            groups = {"/": xr.open_dataset(path, engine="scipy", decode_cf=False)}
+        if is_old:
+            groups = {"/": xr.open_dataset(path, engine="scipy", decode_cf=False, mmap=False)}
         else:
             groups = xr.open_groups(path, engine="h5netcdf", decode_cf=False, phony_dims="access")
     except (OSError, TypeError, ValueError, IndexError, KeyError):

@@ -62,9 +62,7 @@ WITH_IDS = {
     "shuffled columns": lambda m: m.iloc[:, ::-1].to_csv(),
     "write.csv2": lambda m: m.to_csv(sep=";", decimal=",", quoting=2),
     "write.table": lambda m: m.to_csv(sep=" ", quoting=2, index_label=False),
-    "excel": lambda m: (
-        "\ufeffDistances;;\r\n;;\r\n" + m.to_csv(sep=";", decimal=",", lineterminator=";\r\n") + ";;\r\n"
-    ),
+    "excel": lambda m: "\ufeffDistances;;\r\n;;\r\n" + m.to_csv(sep=";", decimal=",").replace("\n", ";\r\n") + ";;\r\n",
     "notes": lambda m: "sep=,\nExported,2024-01-31\n\n" + m.to_csv(lineterminator="\r"),
     "lower with NA": lambda m: lower(m).to_csv(na_rep="NA"),
     "upper with gaps": lambda m: lower(m, -1).T.to_csv(index_label="id"),
