@@ -70,7 +70,7 @@ class Columns(NamedTuple):
 
     def _times(self, signals: Signals) -> Array:
         if "t" in signals.samples or not self.timed:
-            return signals.column("t").astype(float)
+            return signals.column("t").astype(float, copy=False)
         if self.grid is None or (signals.lengths != len(self.grid)).any():
             raise ValueError("The training signals had their own times, and these have none. Pass lt.Signals.")
         return np.tile(self.grid, len(signals))

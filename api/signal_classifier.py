@@ -16,11 +16,11 @@ from latentia.classifier import Assessment, LatentClassifier
 from latentia.columns import Columns
 from latentia.folds import Data
 from latentia.ids import align_values, row_ids
-from latentia.inference.batches import join_rows
 from latentia.inference.engines import Engine, Gibbs
-from latentia.inference.integrals import Prediction
+from latentia.inference.integrals import mix_classes
 from latentia.inference.problem import Posterior, Problem
-from latentia.inference.signal_prediction import FOR_INTERVALS, USUAL, Effort, SignalPredictor
+from latentia.inference.signal_blocks import in_slices
+from latentia.inference.signal_prediction import FOR_INTERVALS, FOR_MEANS, USUAL, Effort, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.labels import by_class, encode_groups
 from latentia.memory import require_for_signals
@@ -33,11 +33,11 @@ from latentia.parameters import parameter_table, summarise_draws
 from latentia.report import Variable, inference_data, sampler_statistics, signal_data
 from latentia.signal_folds import deal, hold_out
 from latentia.signal_groups import Group, Outcome, parameter_units, pose, predict_all
-from latentia.signals import Signals
+from latentia.signals import Rows, Signals
 from latentia.validation import choose_part, read_array
 
-SLICE = 2048
-"""New signals are taken this many at a time, which bounds the memory."""
+NUMBERS = [np.float64, np.float32, np.float16, np.int64, np.int32, np.int16, np.uint16, np.uint8]
+"""Arrays of these types are not copied."""
 
 
 class SignalClassifier(LatentClassifier):
@@ -85,12 +85,14 @@ class SignalClassifier(LatentClassifier):
         are held out together for the calibration. Labels and groups that are Series are matched by id.
         """
         self._forget()
-        signals = self._signals = self._read(X, reset=True)
+        signals = self._read(X, reset=True)
+        signals = self._signals = signals if isinstance(signals, Signals) else signals[:]
         require_for_signals(signals.lengths, 1, self.inference)
         labels = self._begin_fit(align_values(y, row_ids(X), "y"), len(signals))
         groups = encode_groups(align_values(groups, row_ids(X), "groups"), len(labels))
         population = choose_part("population", self.population, Population, DirichletProcess(), "lt.Gaussian()")
-        forwards = [choose_part("forward", f, ForwardModel, None, 'lt.Brown("jason")') for f in self._each("forward")]
+        example = 'lt.Brown("jason") or lt.Forward(function, params)'
+        forwards = [choose_part("forward", forward, ForwardModel, None, example) for forward in self._each("forward")]
         noises = self._each("noise")
         for noise in noises:
             choose_part("noise", noise, Noise, GaussianNoise(), "lt.SpeckleNoise()")
@@ -168,32 +170,28 @@ class SignalClassifier(LatentClassifier):
         self.idata_ = inference_data(variables, sample_stats=statistics, **signal_data(self._signals))
         self.program_ = partial(joint_program, {group.prefix: group.problem for group in self._groups})
 
-    def _read(self, X: Any, reset: bool) -> Signals:
+    def _read(self, X: Any, reset: bool) -> Signals | Rows:
+        columns = {str(name).lower() for name in X.columns} if isinstance(X, pd.DataFrame) else set()
+        if columns >= {"id", "t", "y"} or (isinstance(X, tuple) and X and isinstance(X[0], Signals)):
+            raise ValueError("For a long table, pass the signals of `signals, labels = lt.Signals.from_frame(table)`.")
         if not isinstance(X, Signals):
-            return Signals.from_array(
-                read_array(self, X, reset=reset), ids=X.index if isinstance(X, pd.DataFrame) else None
-            )
+            values = read_array(self, X, reset=reset, dtype=NUMBERS)
+            return Rows(values, X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values)))
         if not len(X):
             raise ValueError("There are no signals.")
         for name in ("n_features_in_", "feature_names_in_") if reset else ():
             self.__dict__.pop(name, None)
         return X
 
-    def _read_new(self, X: Any) -> Signals:
+    def _read_new(self, X: Any) -> Signals | Rows:
         return self._read(X, reset=False)
 
-    def _in_slices(self, signals: Signals, reduce: Callable[[Outcome], Any], effort: Effort = USUAL) -> Any:
-        slices = (signals[k : k + SLICE] for k in range(0, len(signals), SLICE))
-        return join_rows(reduce(predict_all(self._groups, some, self._seed, effort)) for some in slices)
+    def _in_slices(self, signals: Signals | Rows, reduce: Callable[[Outcome], Any], effort: Effort = USUAL) -> Any:
+        return in_slices(
+            lambda rows: reduce(predict_all(self._groups, signals[rows], self._seed, effort)), len(signals)
+        )
 
-    def _predict(self, data: Signals) -> Prediction:
-        def reduce(outcome: Outcome) -> Prediction:
-            found, kept = outcome.estimate, len(parameter_units(self._groups, of_noise=False))
-            return Prediction(found.log_likelihood, found.mean[..., :kept], found.variance[..., :kept])
-
-        return self._in_slices(data, reduce)
-
-    def _assess(self, data: Signals) -> Assessment:
+    def _assess(self, data: Signals | Rows) -> Assessment:
         def assess(outcome: Outcome) -> Assessment:
             novelty = self._judge.novelty.percentile(outcome.strangeness, outcome.counts)
             return Assessment(self._judge.scores(outcome), outcome.estimate.error, novelty)
@@ -211,7 +209,15 @@ class SignalClassifier(LatentClassifier):
 
         A parameter that only some classes have is averaged over those.
         """
-        return pd.DataFrame(self._coordinates(X)[0], self._index(X), self.get_feature_names_out())
+        names = self.get_feature_names_out()
+
+        def average(outcome: Outcome) -> tuple[Array, Array]:
+            found = outcome.estimate
+            return found.log_likelihood, mix_classes(found.log_likelihood + self._log_prior(), *found[2:4])[1]
+
+        log_likelihood, means = self._in_slices(self._read_new(X), average, FOR_MEANS)
+        self._log_posterior(log_likelihood)  # it refuses signals that no class can produce
+        return pd.DataFrame(means[:, : len(names)], self._index(X), names)
 
     def parameters(self, X: Any, level: float = 0.9, by_class: bool | None = None) -> pd.DataFrame:
         """A row for each signal and parameter: its unit, mean, deviation, and central interval at this `level`.

@@ -17,6 +17,7 @@ from latentia.inference.engines import PlugIn
 from latentia.inference.leave_one_out import integrated_log_likelihood, leave_one_out, own_clouds
 from latentia.inference.problem import Draw
 from latentia.inference.signal_blocks import Batch, take_rows
+from latentia.inference.signal_fit import parameters_at
 from latentia.inference.signal_residuals import Replica, replicate, statistics
 from latentia.models.parts import Array
 from latentia.models.samples import Table
@@ -65,13 +66,14 @@ class Piece(NamedTuple):
 
     def replicas(self, count: int, seed: int | None) -> Iterator[Replica]:
         """For `count` evenly spaced draws, used more than once if they are fewer. Without a seed, none simulates."""
-        blocks, draws = list(self.batch.blocks()), self.draws
+        with self.group.reading.precision():
+            stacks, draws = self.batch.stacks(), self.draws
         for k, draw in enumerate(np.resize(spread_out(len(draws.coordinates), count), count)):
             with self.group.reading.precision():
                 # Counts can be drawn only with the default generator.
                 key = None if seed is None else jax.random.key(seed + k)
                 found = replicate(
-                    self.group.predictor.model, key, blocks, *take_rows((draws.coordinates, draws.noise), draw)
+                    self.group.predictor.model, key, stacks, *take_rows((draws.coordinates, draws.noise), draw)
                 )
             yield found
 
@@ -170,9 +172,7 @@ class SignalExamination(Examination):
             margin = np.max([0.15 * (high - low), np.average(deviations, weights=np.exp(mixture.log_weights))])
             edges = np.linspace(low - margin, high + margin, 400)
             with group.reading.precision():
-                values = np.asarray(
-                    curve.named(np.outer(np.r_[edges, centres], np.ones(len(curve.names))))[name], float
-                )
+                values = parameters_at(curve, np.outer(np.r_[edges, centres], np.ones(len(curve.names))))[:, k]
             for own, label in enumerate(group.classes):
                 below = stats.norm.cdf(edges[:, None], mixture.mean[own, :, k], deviations[own]) @ np.exp(
                     mixture.log_weights[own]

@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from latentia.folds import Data
 from latentia.inference.batches import join_rows
@@ -13,7 +14,7 @@ from latentia.inference.discriminants import Discriminants, Features
 from latentia.inference.engines import Engine
 from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.novelty import Novelty
-from latentia.inference.signal_blocks import take_rows
+from latentia.inference.signal_blocks import in_slices, take_rows
 from latentia.inference.signal_prediction import ROUGH
 from latentia.models.parts import Array
 from latentia.signal_groups import Group, Outcome, join_features, predict_all
@@ -68,21 +69,29 @@ def hold_out(
     """The judge, and each training signal's class scores from a fit and a calibration that never saw its label."""
     signals, labels, counts = data.X, data.labels, np.bincount(data.labels[data.labels >= 0])
     outcomes, scores = [], np.full((len(labels), len(counts)), np.nan)
+
+    def predict(groups: list[Group], rows: Array) -> Outcome:
+        return in_slices(lambda some: predict_all(groups, signals[rows[some]], seed, ROUGH), len(rows))
+
     for k, (used, held) in enumerate(folds):
         left_out = ~np.isin(np.arange(len(labels)), used)
-        outcomes.append(
-            predict_all([group.without(left_out, engine, seed + k) for group in groups], signals[held], seed, ROUGH)
-        )
+        outcomes.append(predict([group.without(left_out, engine, seed + k) for group in groups], held))
         scores[held] = outcomes[-1].estimate.log_likelihood
     informed = any(outcome.counts.any() for outcome in outcomes)
-    reference = join_rows(outcomes) if informed else predict_all(groups, signals, seed, ROUGH)
+    reference = join_rows(outcomes) if informed else predict(groups, np.arange(len(labels)))
     novelty = Novelty.build(reference.strangeness, reference.counts)
     if not (calibrate and informed and len(counts) > 1):
         return Judge(novelty), scores
 
     by_class = [np.flatnonzero(labels == k) for k in range(len(counts))]
     rows = np.concatenate([own[spread_out(len(own), -(-MOST_EXAMPLES * len(own) // counts.sum()))] for own in by_class])
-    features = join_features([group.features(signals[rows]) for group in groups])
+    held = np.concatenate([held for _, held in folds])
+    known = [reference.features]
+    if len(rest := np.setdiff1d(rows, held)):
+        known.append(
+            in_slices(lambda some: join_features([g.features(signals[rest[some]]) for g in groups]), len(rest))
+        )
+    features = take_rows(join_rows(known), pd.Index(np.r_[held, rest]).get_indexer(rows))
 
     def discriminants(used: Array, n_trees: int) -> Discriminants:
         examples: Features = take_rows(features, used)
@@ -96,7 +105,6 @@ def hold_out(
             for (used, _), o in zip(folds, outcomes, strict=True)
         ]
     )
-    held = np.concatenate([held for _, held in folds])
     fold = np.repeat(np.arange(len(folds)), [len(held) for _, held in folds])
     log_prior, misfit = np.log(counts / counts.sum()), max(group.misfit for group in groups)
 

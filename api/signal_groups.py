@@ -18,7 +18,7 @@ from latentia.inference.noise_fit import fit_noise
 from latentia.inference.probe import Habits, examine
 from latentia.inference.problem import Draw
 from latentia.inference.signal_blocks import Batch
-from latentia.inference.signal_fit import Fits, fit_signals
+from latentia.inference.signal_fit import Fits, fit_signals, parameters_at
 from latentia.inference.signal_prediction import Effort, Estimate, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.memory import require_for_signals
@@ -110,7 +110,7 @@ class Group:
 
     def _features(self, fits: list[Fits]) -> Features:
         best, dim = fits[0].best, self.model.curve.n_classed
-        return Features(best.mode[:, :dim].astype(float), (best.root[:, :dim].astype(float) ** 2).sum(2))
+        return Features(best.mode[:, :dim].astype(float), best.variance[:, :dim])
 
     def features(self, signals: Signals) -> Features:
         return self._features(self._fit(signals)[2])
@@ -122,6 +122,8 @@ class Group:
         strangeness = self.predictor.strangeness(fits, found.log_likelihood, counts)
 
         def physical(values: Array, table: Table) -> Array:
+            if not effort.moments:
+                return values
             return np.moveaxis(self.model.curve.physical(np.moveaxis(values, 0, -2), table), -2, 0)
 
         some = (counts > 0)[:, None]
@@ -138,7 +140,7 @@ class Group:
         """For `idata_`, from all the training signals and all the classes."""
         model, curve, own = self.model, self.model.curve, signals[self.rows]
         with self.reading.precision():
-            parameters = np.asarray(jax.jit(Curve.parameters)(curve, draws.coordinates))
+            parameters = parameters_at(curve, draws.coordinates)
         if curve.times or curve.sizes:
             parameters = curve.physical(parameters, self.reading.table(own))
         variables = population_variables(draws, classes[self.classes], self.prefix + "class")
@@ -180,11 +182,12 @@ def join_features(features: list[Features]) -> Features:
 
 def predict_all(groups: list[Group], signals: Signals, seed: int, effort: Effort) -> Outcome:
     """For all classes in order, with NaN for the parameters that a class lacks."""
-    outcomes, names = [group.predict(signals, seed, effort) for group in groups], parameter_units(groups)
+    outcomes = [group.predict(signals, seed, effort) for group in groups]
+    names = parameter_units(groups) if effort.moments else {}
 
     def widened(group: Group, outcome: Outcome) -> tuple[Estimate, Array]:
         own, found = group.model.curve.names, outcome.estimate
-        places = np.array([own.index(name) if name in own else -1 for name in names])
+        places = np.array([own.index(name) if name in own else -1 for name in names], int)
         values = (np.where(places >= 0, x[..., places], np.nan) for x in found[2:])
         return Estimate(*found[:2], *values), outcome.strangeness
 

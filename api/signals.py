@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from latentia.models.parts import Array
+from latentia.tables import find_column, tidy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +121,11 @@ class Signals:
     def shape(self) -> tuple[int]:
         return (len(self),)
 
-    @property
+    @cached_property
+    def _positions(self) -> Array:
+        return np.arange(len(self))
+
+    @cached_property
     def starts(self) -> Array:
         """The row of each signal's first sample."""
         return np.cumsum(self.lengths) - self.lengths
@@ -142,6 +148,8 @@ class Signals:
         """A value for each sample."""
         if name in self.samples:
             return self.samples[name].to_numpy()
+        if name == "t" and len(self) and not np.ptp(self.lengths):
+            return np.tile(np.arange(self.lengths[0], dtype=float), len(self))
         if name == "t":
             return np.arange(len(self.samples), dtype=float) - np.repeat(self.starts, self.lengths)
         if name in self.info:
@@ -169,7 +177,7 @@ class Signals:
 
     def __getitem__(self, key: Any) -> "Signals":
         """By position: a number, a slice, an array of positions or a mask."""
-        rows = np.atleast_1d(np.arange(len(self))[key])
+        rows = np.atleast_1d(self._positions[key])
         lengths = self.lengths[rows]
         places = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
         return Signals(self.samples.take(places).reset_index(drop=True), lengths, self.info.take(rows), self.features)
@@ -177,6 +185,20 @@ class Signals:
     def __repr__(self) -> str:
         sizes = "-".join(map(str, np.unique([self.lengths.min(), self.lengths.max()]))) if len(self) else "0"
         return f"Signals({len(self)} signals of {sizes} samples; columns {self.names})"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A (signal, sample) array as it was given. Only the rows that are taken become `Signals`, in float64."""
+
+    values: Array
+    ids: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, key: Any) -> Signals:
+        return Signals.from_array(self.values[key], ids=self.ids[key])
 
 
 def in_days(column: pd.Series) -> pd.Series:
@@ -195,14 +217,10 @@ def _in_order(values: Any, labels: pd.Index) -> Any:
 
 
 def _find(frame: pd.DataFrame, name: str, role: str, required: bool) -> Any:
-    if list(frame.columns).count(name) == 1:
-        return name
-    matches = [column for column in frame.columns if str(column).strip().lower() == str(name).lower()]
-    if len(matches) > 1:
-        raise ValueError(f"The columns {matches} could each be {name!r}; rename all but one.")
-    if required and not matches:
+    place = find_column([tidy(str(column)) for column in frame.columns], str(name))
+    if required and place is None:
         raise ValueError(f"The table has no column {name!r}; it has {list(frame.columns)}. Name it with {role}=.")
-    return matches[0] if matches else None
+    return None if place is None else frame.columns[place]
 
 
 def _numbers(column: pd.Series, ids: pd.Series) -> pd.Series:

@@ -24,11 +24,13 @@ def refuse(matrix: Matrix, is_bad: Callable[[Array], Array], problem: str, ids: 
         raise ValueError(f"{problem}: {values[bad][0]:g} at row {row}, column {name} (counting from 0){more}.")
 
 
-def read_array(estimator: BaseEstimator, X: Any, *, reset: bool, ids: Any = None, **options: Any) -> Array:
-    """A float64 matrix in which NaN stands for a missing value."""
+def read_array(
+    estimator: BaseEstimator, X: Any, *, reset: bool, ids: Any = None, dtype: Any = float, **options: Any
+) -> Array:
+    """A matrix, by default of float64, in which NaN stands for a missing value."""
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
-    values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options)
+    values = validate_data(estimator, X, reset=reset, dtype=dtype, ensure_all_finite=False, **options)
     refuse(values, np.isinf, "X contains infinity (a missing value is NaN)", ids)
     return values
 

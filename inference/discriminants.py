@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
 
 from latentia.inference.observed import one_thread
 from latentia.models.parts import Array
@@ -31,6 +29,8 @@ class Forest(NamedTuple):
 
     @classmethod
     def fit(cls, x: Array, labels: Array, n_classes: int, n_trees: int, seed: int) -> "Forest":
+        from sklearn.ensemble import RandomForestClassifier  # a prediction need not wait for this import
+
         forest = RandomForestClassifier(n_trees, max_leaf_nodes=256, random_state=seed).fit(x, labels)
         trees = [estimator.tree_ for estimator in forest.estimators_]
         sizes = [tree.node_count for tree in trees]
@@ -45,10 +45,17 @@ class Forest(NamedTuple):
         return cls(roots, children.astype(np.int32), np.maximum(feature, 0).astype(np.int16), threshold, shares)
 
     def predict(self, x: Array) -> Array:
-        rows, nodes, before = np.arange(len(x))[:, None], np.tile(self.roots, (len(x), 1)), np.empty(0)
-        while not np.array_equal(nodes, before):
-            before, nodes = nodes, self.children[nodes, 1 * (x[rows, self.feature[nodes]] > self.threshold[nodes])]
-        return self.shares[nodes].mean(1, dtype=float)
+        """All signals walk down all trees together, and every few steps those at a leaf drop out."""
+        n, children, values = len(x), self.children.astype(np.intp).ravel(), x.T.ravel()
+        starts, inner = self.feature.astype(np.intp) * n, self.children[:, 0] != np.arange(len(self.children))
+        leaves = np.repeat(self.roots, n)
+        places, rows, nodes = np.arange(len(leaves)), np.tile(np.arange(n), len(self.roots)), leaves
+        while len(places):
+            for _ in range(4):
+                nodes = children[2 * nodes + (values[starts[nodes] + rows] > self.threshold[nodes])]
+            leaves[places], going = nodes, np.flatnonzero(inner[nodes])
+            places, rows, nodes = places[going], rows[going], nodes[going]
+        return self.shares.take(leaves, 0).reshape(len(self.roots), n, -1).mean(0, dtype=float)
 
 
 class Discriminants(NamedTuple):
@@ -63,6 +70,8 @@ class Discriminants(NamedTuple):
     @classmethod
     @one_thread
     def fit(cls, features: Features, labels: Array, n_classes: int, n_trees: int, seed: int) -> "Discriminants":
+        from sklearn.linear_model import LogisticRegression
+
         knots, present = np.quantile(features.mode, np.linspace(0, 1, KNOTS), axis=0), np.unique(labels)
         x, slopes, intercepts = _ranks(knots, features), np.zeros((knots.shape[1], n_classes)), np.full(n_classes, -1e3)
         intercepts[present] = 0

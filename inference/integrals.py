@@ -1,5 +1,6 @@
 """The prediction integral: an object's likelihood against a mixture over its coordinates."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,11 +11,15 @@ from jax.scipy.special import logsumexp
 from scipy import special
 
 from latentia.inference.random import normal
-from latentia.inference.surrogate import Surrogate
+from latentia.inference.surrogate import Surrogate, inverse_factors
+from latentia.models.linalg import LOG_TWO_PI, batch_last, log_det, matmul, matvec, square_last, squared_norm
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array
 
-WIDTHS = (1.05, 2.5)
+WIDE = 2.5
+"""A quarter of the points come from a surrogate that is widened this much, to cover heavier tails."""
+UNROLLED = 9
+"""Overlaps are written out entry by entry up to this many coordinates."""
 
 
 class Prediction(NamedTuple):
@@ -25,49 +30,88 @@ class Prediction(NamedTuple):
     variance: Array
 
 
-def propose(key: Array, proposals: Surrogate, counts: tuple[int, ...], mixture: Mixture) -> tuple[Array, Array]:
-    """Points from the mixture times each of the proposals, and what to take from their log likelihoods for weights.
+def propose(
+    offset: Array, noise: Array, proposals: Surrogate, counts: tuple[int, ...], mixture: Mixture
+) -> tuple[Array, Array]:
+    """Points from the mixture times each of the proposals, and each proposal's term at them, as (proposal, point).
 
-    The weights' sum estimates the integral without bias. The mixture cancels from them, so a likelihood that is like a
-    proposal is integrated almost without error. `counts` are even.
+    A likelihood over the sum of the terms gives weights, whose sum estimates the integral without bias. The mixture
+    cancels from them, so a likelihood that is like a proposal is integrated almost without error. `counts` are even,
+    `offset` is uniform, and `noise` has a row of `noise_size` standard normals for each pair of points.
     """
-    cluster_key, noise_key = jax.random.split(key)
-    which, size = np.repeat(np.arange(len(counts)), counts), sum(counts)
-    log_joint = mixture.log_weights + jax.vmap(lambda one: one.log_marginal(mixture.mean, mixture.covariance))(
-        proposals
-    )
-    log_evidence = logsumexp(log_joint, 1)
+    which = np.repeat(np.arange(len(counts)), counts)
+    log_joint = _log_joint(proposals, mixture)
+    highest = log_joint.max(1)
 
     # Clusters are drawn in strata, and points in mirrored pairs.
-    cumulative = jnp.cumsum(jnp.exp(log_joint - log_evidence[:, None]), 1)
-    offset = jax.random.uniform(cluster_key)
-    strata = (np.arange(max(counts)) + offset) / np.array(counts)[:, None] * cumulative[:, -1:]
-    search = jax.vmap(jnp.searchsorted)(cumulative, strata)
-    chosen = mixture.take(search[which, np.concatenate([np.arange(count) for count in counts])])
-    noise = normal(noise_key, (size // 2, proposals.noise_size(mixture.mean.shape[-1])))
-    mirrored = jnp.stack([noise, -noise], 1).reshape(size, -1)
+    strata = np.concatenate([np.arange(count) for count in counts]) + offset
+    clusters, totals = _invert(jnp.exp(log_joint - highest[:, None]), which, strata / np.repeat(counts, counts))
+    chosen, mirrored = mixture.take(clusters), jnp.stack([noise, -noise], 1).reshape(len(which), -1)
     points = jax.tree.map(lambda x: x[which], proposals).draw(mirrored, chosen.mean, chosen.tril)
-
-    log_proposals = jax.vmap(lambda one: one.log_density(points))(proposals) + (np.log(counts) - log_evidence)[:, None]
-    return points, logsumexp(log_proposals, 0)
-
-
-def narrow_and_wide(surrogate: Surrogate, size: int) -> tuple[Surrogate, tuple[int, int]]:
-    """Proposals, of which the wide one covers heavier tails, and their counts. `size` is a multiple of 8."""
-    return jax.vmap(surrogate.widen)(jnp.array(WIDTHS)), (size - size // 4, size // 4)
+    log_densities = jax.vmap(lambda one: one.log_density(points))(proposals)
+    return points, log_densities + (jnp.log(np.array(counts) / totals) - highest)[:, None]
 
 
-def weigh(log_likelihood: Array, log_proposal: Array) -> Array:
-    log_weights = log_likelihood - log_proposal
-    return jnp.where(log_weights < jnp.inf, log_weights, -jnp.inf)
+def _log_joint(proposals: Surrogate, mixture: Mixture) -> Array:
+    """The log of each weighted cluster's integral against each proposal, as (proposal, cluster)."""
+    mean, covariance = mixture.mean.T, square_last(batch_last(mixture.tril, 2))
+    dim = len(mean)
+
+    def one(proposal: tuple[Array, Array]) -> Array:
+        loc, spread = proposal
+        if dim > UNROLLED:
+            root = inverse_factors(jnp.moveaxis(covariance, -1, 0) + spread[:dim, :dim])[0]
+            return log_det(root) - squared_norm(matvec(root.mT, mean.T - loc[:dim])) / 2
+        gaps, squares, pivots = [mean[i] - loc[i] for i in range(dim)], 0.0, []
+        rest = {(i, j): covariance[i, j] + spread[i, j] for i in range(dim) for j in range(i + 1)}
+        for k in range(dim):  # condition on one coordinate at a time
+            pivots.append(rest[k, k])
+            precision = 1 / rest[k, k]
+            squares += gaps[k] ** 2 * precision
+            for i in range(k + 1, dim):
+                slope = rest[i, k] * precision
+                gaps[i] -= slope * gaps[k]
+                for j in range(k + 1, i + 1):
+                    rest[i, j] -= slope * rest[j, k]
+        # Logs take most of the time, and a product of more pivots could underflow.
+        return -(squares + sum(jnp.log(math.prod(pivots[k : k + 2])) for k in range(0, dim, 2))) / 2
+
+    # The loop makes XLA store the covariances, where it would work them out again for every pair.
+    return jax.lax.map(
+        lambda x: one(x) + mixture.log_weights - dim * LOG_TWO_PI / 2, (proposals.loc, proposals.covariance)
+    )
+
+
+def _invert(weights: Array, rows: Array, shares: Array) -> tuple[Array, Array]:
+    """Where the running sums of these rows pass these shares of their totals, and every row's total.
+
+    It finds a run of 16 weights and then a place in that, since a long running sum is slow.
+    """
+
+    def passed(weights: Array, sums: Array, level: Array) -> tuple[Array, Array]:
+        before = (sums <= level[:, None]) & (sums < sums[:, -1:])
+        return before.sum(1), level - (weights * before).sum(1)
+
+    def running(weights: Array) -> Array:
+        return matmul(weights, np.triu(np.ones((weights.shape[1],) * 2, weights.dtype)))
+
+    runs = jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % 16))).reshape(len(weights), -1, 16)
+    masses = runs.sum(2)
+    sums = running(masses)
+    run, level = passed(masses[rows], sums[rows], shares * sums[rows, -1])
+    return 16 * run + passed(runs[rows, run], running(runs[rows, run]), level)[0], sums[:, -1]
 
 
 def integrate(
     key: Array, log_likelihood: Callable[[Array], Array], surrogate: Surrogate, mixture: Mixture, size: int
 ) -> tuple[Array, Array]:
-    """Points and their log weights, for a likelihood that is not far from its surrogate."""
-    points, log_proposal = propose(key, *narrow_and_wide(surrogate, size), mixture)
-    return points, weigh(log_likelihood(points), log_proposal)
+    """Points and their log weights, for a likelihood that is not far from its surrogate. 8 divides `size`."""
+    cluster_key, noise_key = jax.random.split(key)
+    noise = normal(noise_key, (size // 2, surrogate.noise_size(mixture.mean.shape[-1])))
+    proposals, counts = jax.vmap(surrogate.widen)(jnp.array([1.05, WIDE])), (size - size // 4, size // 4)
+    points, log_terms = propose(jax.random.uniform(cluster_key), noise, proposals, counts, mixture)
+    log_weights = log_likelihood(points) - logsumexp(log_terms, 0)
+    return points, jnp.where(log_weights < jnp.inf, log_weights, -jnp.inf)
 
 
 def average(values: Array, log_weights: Array, variances: Array = 0.0) -> Prediction:

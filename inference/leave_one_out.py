@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,9 @@ import numpy as np
 import xarray as xr
 from jax.scipy.special import logsumexp
 
-from latentia.inference.batches import map_blocks
 from latentia.inference.problem import Draw
-from latentia.inference.random import make_key
-from latentia.inference.signal_blocks import BLOCK, Batch, take_rows
-from latentia.inference.signal_fit import fit_signals
+from latentia.inference.signal_blocks import Batch, Stacks, take_rows
+from latentia.inference.signal_fit import fit_signals, on_device
 from latentia.inference.signal_integrals import Cloud, Integrand
 from latentia.inference.signal_prediction import USUAL, SignalPredictor
 from latentia.models.mixture import Mixture
@@ -23,19 +20,19 @@ from latentia.models.parts import Array
 LEAST_DRAWS = 100
 
 
-@jax.jit
 def _reweigh(pooled: Mixture, mixtures: Mixture, cloud: Cloud) -> Array:
     """From points that integrate against the pooled mixture, the (signal, draw) integrals against each draw's."""
 
     def one(cloud: Cloud) -> Array:
         points = cloud.coordinates[:, : pooled.mean.shape[-1]]
         log_ratios = logsumexp(mixtures.log_joint(points), 1) - logsumexp(pooled.log_joint(points), 0)
-        return logsumexp(jnp.where(cloud.log_weights > -jnp.inf, cloud.log_weights + log_ratios, -jnp.inf), 1)
+        return cloud.log_total + logsumexp(
+            jnp.where(cloud.weights > 0, jnp.log(cloud.weights) + log_ratios, -jnp.inf), 1
+        )
 
     return jax.lax.map(one, cloud)
 
 
-@jax.jit
 def _noise_shifts(predictor: SignalPredictor, noises: dict[str, Array], batch: Batch, coordinates: Array) -> Array:
     """What each draw's noise adds to the log likelihood at the mean noise, as (signal, draw).
 
@@ -52,14 +49,14 @@ def _noise_shifts(predictor: SignalPredictor, noises: dict[str, Array], batch: B
 
 def own_clouds(predictor: SignalPredictor, batch: Batch, seed: int) -> Iterator[tuple[Array, int, Cloud]]:
     """Rows of one class, that class, and their importance points. Hard signals come a second time, with more."""
-    key = make_key(seed)
+    rng = np.random.default_rng(seed)
     for label in np.unique(batch.labels):
         rows = np.flatnonzero(batch.labels == label)
-        integrand, own = Integrand(predictor.model, predictor.noise, predictor.mixture.take(label)), batch.take(rows)
-        fits = fit_signals(predictor.model, predictor.noise, own)
-        yield rows, label, (cloud := integrand.quick(key, own, fits))
+        integrand = Integrand(*on_device(predictor.model, predictor.noise), predictor.mixture.take(label))
+        fits = fit_signals(predictor.model, predictor.noise, own := batch.take(rows))
+        yield rows, label, (cloud := integrand.quick(rng, own.stacks(), fits.best.surrogate))
         if len(hard := np.flatnonzero((cloud.error > USUAL.tolerance) | fits.multimodal)):
-            yield rows[hard], label, integrand.thorough(key, own.take(hard), *take_rows((fits, cloud), hard))
+            yield rows[hard], label, integrand.thorough(rng, own.take(hard), *take_rows((fits, cloud), hard))
 
 
 def integrated_log_likelihood(predictor: SignalPredictor, snapshots: Draw, batch: Batch, seed: int) -> Array:
@@ -68,8 +65,8 @@ def integrated_log_likelihood(predictor: SignalPredictor, snapshots: Draw, batch
     found = np.empty((len(batch.labels), len(snapshots.coordinates)))
     for rows, label, cloud in own_clouds(predictor, batch, seed):
         mixtures = predictor.mixture.take(label), snapshots.mixture.take(np.s_[:, label])
-        found[rows] = map_blocks(partial(_reweigh, *mixtures), cloud, BLOCK)
-    return found + batch.map(partial(_noise_shifts, predictor, snapshots.noise), snapshots.coordinates.swapaxes(0, 1))
+        found[rows] = Stacks.plain(len(rows)).map(_reweigh, mixtures, cloud)
+    return found + batch.stacks().map(_noise_shifts, (predictor, snapshots.noise), snapshots.coordinates.swapaxes(0, 1))
 
 
 def leave_one_out(log_likelihood: Array) -> Array:

@@ -7,12 +7,12 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import optimize
 
-from latentia.inference.batches import pad_rows
+from latentia.inference.compiling import hasty_jit
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.population import typical
 from latentia.inference.random import shift
-from latentia.inference.signal_blocks import BLOCK, Batch
-from latentia.inference.signal_fit import fit_signals
+from latentia.inference.signal_blocks import Batch
+from latentia.inference.signal_fit import fit_signals, on_device
 from latentia.models.parts import Array, is_learned
 from latentia.models.signals import SignalModel
 
@@ -22,16 +22,19 @@ LEAST_FREEDOM = 8
 """A signal can tell of its own noise if it has this many more samples than parameters."""
 
 
-@jax.jit
+@hasty_jit
 def _typical_noise(model: SignalModel) -> dict[str, Array]:
     return {site: typical(prior) for site, prior in model.noise_priors.items()}
 
 
-@jax.jit
-def _score(model: SignalModel, noise: dict[str, Array], steps: dict[str, Array], batch: Batch, points: Array) -> tuple:
+@hasty_jit
+def _move(model: SignalModel, noise: dict[str, Array], steps: dict[str, Array]) -> tuple[dict[str, Array], Array]:
     moved = {site: shift(model.noise_priors[site], noise[site], step) for site, step in steps.items()}
-    noise = noise | {site: value for site, (value, _) in moved.items()}
-    return model.log_likelihood(points, noise, *batch), noise, sum(log_prior for _, log_prior in moved.values())
+    return noise | {site: value for site, (value, _) in moved.items()}, sum(prior for _, prior in moved.values())
+
+
+def _score(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> Array:
+    return model.log_likelihood(points, noise, *batch)
 
 
 class _Residuals:
@@ -39,7 +42,7 @@ class _Residuals:
 
     def __init__(self, model: SignalModel, noise: dict[str, Array], batch: Batch, rng: np.random.Generator) -> None:
         self.sites = [site for site, prior in model.noise_priors.items() if is_learned(prior)]
-        self.fixed, self.blocks = jax.device_put((model, noise)), [(r, jax.device_put(b)) for r, b in batch.blocks()]
+        (self.model, self.noise), self.stacks = on_device(model, noise), batch.stacks()
         fits, still = fit_signals(model, noise, batch, most_rounds=16).best, np.zeros(len(self.sites))
         drawn = fits.mode + (fits.root @ rng.normal(size=(*fits.mode.shape, 1)))[..., 0]
         self.points = drawn
@@ -49,13 +52,9 @@ class _Residuals:
 
     def __call__(self, steps: Array) -> tuple[Array, dict[str, Array], float]:
         """Each signal's log likelihood, the noise values, and their log prior, after these unconstrained steps."""
-        moves = dict(zip(self.sites, steps, strict=True))
-        found = [_score(*self.fixed, moves, block, pad_rows(self.points[rows], BLOCK)) for rows, block in self.blocks]
-        scores = [
-            np.asarray(one[0], float)[: rows.stop - rows.start]
-            for one, (rows, _) in zip(found, self.blocks, strict=True)
-        ]
-        return np.maximum(np.concatenate(scores), -1e20), jax.device_get(found[0][1]), float(found[0][2])
+        noise, log_prior = _move(self.model, self.noise, dict(zip(self.sites, steps, strict=True)))
+        scores = self.stacks.map(_score, (self.model, noise), self.points)
+        return np.maximum(scores.astype(float), -1e20), jax.device_get(noise), float(log_prior)
 
     def loss(self, steps: Array) -> float:
         scores, _, log_prior = self(steps)
@@ -64,7 +63,7 @@ class _Residuals:
 
 def _estimate(model: SignalModel, batch: Batch, start: dict[str, Array]) -> tuple[dict[str, Array], _Residuals | None]:
     """A few rounds of stochastic EM."""
-    model = model.replace(population=None)
+    model = on_device(model, {})[0]
     noise = {site: start.get(site, value) for site, value in jax.device_get(_typical_noise(model)).items()}
     rng, residuals = np.random.default_rng(0), None
     for _ in range(ROUNDS if any(map(is_learned, model.noise_priors.values())) else 0):

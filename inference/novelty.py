@@ -38,6 +38,10 @@ class Novelty(NamedTuple):
         neighbours = min(len(self.counts), max(FEWEST_NEIGHBOURS, len(self.counts) // 8))
         for count in np.unique(counts[counts > 0]):
             gaps = np.abs(np.log(self.counts / count))
-            alike = np.minimum(self.scores[gaps <= np.sort(gaps)[neighbours - 1]], 1e30)
-            found[counts == count] = 100 * special.ndtr((scores[counts == count, None] - alike) / SMOOTHING).mean(1)
+            alike = np.minimum(self.scores[gaps <= np.sort(gaps)[neighbours - 1]], 1e3)
+            # The percentile is smooth, so it is worked out on a fine grid, at the nodes that have a score beside them.
+            own, step = np.clip(scores[counts == count], -2e3, 2e3), SMOOTHING / 16
+            nodes = step * np.union1d(own // step, own // step + 1)
+            shares = special.ndtr((nodes[:, None] - alike) / SMOOTHING).mean(1)
+            found[counts == count] = 100 * np.interp(own, nodes, shares)
         return found

@@ -8,17 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
 
-from latentia.inference.signal_blocks import Batch, take_rows
-from latentia.inference.surrogate import Surrogate, climb, linearise
+from latentia.inference.batches import map_blocks
+from latentia.inference.compiling import hasty_jit
+from latentia.inference.signal_blocks import Batch, Stacks, in_slices, put_rows, take_rows
+from latentia.inference.surrogate import Surrogate, ascend, inverse_factors, linearise
 from latentia.models.forward import Curve
-from latentia.models.linalg import inverse_root, log_det, matmul, squared_norm
+from latentia.models.linalg import log_det, matmul
 from latentia.models.parts import Array
 from latentia.models.signals import SignalModel
 
 STARTS, CLIMBS = 256, 4
 """A round of the search deals this many starts into this many groups, and climbs from the best in each."""
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 64
+STEPS = 60
 MODES = 6
+POINTS = 16
+"""How many points a signal one compiled call evaluates."""
 NEGLIGIBLE = 15.0
 """A mode is dropped if its log mass is this far below the best one's."""
 PRIOR_PRECISION = 0.5
@@ -42,6 +47,16 @@ class Fits(NamedTuple):
     @property
     def multimodal(self) -> Array:
         return np.isfinite(self.log_mass[:, 1])
+
+    @property
+    def variance(self) -> Array:
+        return (self.root.astype(float) ** 2).sum(-1)
+
+    def excess(self, counts: Array) -> Array:
+        """For one mode a signal with so many samples: by how many deviations its misfit exceeds the noise's."""
+        # log(1 + z^2) has mean 0.53 and deviation 0.58 for a standard normal z.
+        expected = 0.53 * np.maximum(counts - self.mode.shape[-1], 0)
+        return (self.misfit - expected) / np.sqrt(np.maximum(counts, 1)) / 0.58
 
 
 def expand(model: SignalModel, noise: dict[str, Array], batch: Batch, coordinates: Array) -> tuple[Array, Array, Array]:
@@ -71,54 +86,56 @@ def expand(model: SignalModel, noise: dict[str, Array], batch: Batch, coordinate
     return value, gradient, samples.total(matmul(white, white.mT), n) + diagonal[..., None] * jnp.eye(dim)
 
 
-def _linearise(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> tuple[Surrogate, Array]:
-    expansion = expand(model, noise, batch, points)
-    return linearise(lambda _: expansion, points, RIDGE * jnp.eye(points.shape[1])), expansion[0]
-
-
-def fit_from(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: Array) -> Fits:
-    """One climb for each signal."""
-    samples, curve = batch.samples, model.curve
-    prior_precision = jnp.diag(PRIOR_PRECISION * (jnp.arange(len(curve.names)) < curve.n_classed))
-    mode, height = climb(partial(expand, model, noise, batch), starts, prior_precision, max_steps=60, reach=2.0)
-    surrogate, log_likelihood = _linearise(model, noise, batch, mode)
-    root = inverse_root(matmul(surrogate.whiten.mT, surrogate.whiten) + prior_precision)
+def fit_from(model: SignalModel, noise: dict[str, Array], steps: Array, batch: Batch, starts: Array) -> Fits:
+    """One climb for each signal. With one step, it is the fit at the starts."""
+    samples, curve, dim = batch.samples, model.curve, starts.shape[1]
+    prior_precision = np.diag(PRIOR_PRECISION * (np.arange(dim) < curve.n_classed)).astype(starts.dtype)
+    mode, height, expansion, _ = ascend(partial(expand, model, noise, batch), starts, prior_precision, steps, 2.0)
+    surrogate = linearise(lambda _: expansion, mode, RIDGE * jnp.eye(dim))
+    root = inverse_factors(matmul(surrogate.whiten.mT, surrogate.whiten) + prior_precision)[0]
     mean = model.mean(mode, samples)
-    residual = jnp.where(
-        samples.observed, (samples.value - mean) * model.root_information(mean, mode, noise, *batch), 0
-    )
-    misfit = samples.total(jnp.log1p(residual**2).sum(1), len(mode))
-    return Fits(
-        mode,
-        root,
-        surrogate,
-        log_likelihood,
-        jnp.nan_to_num(height + log_det(root), nan=-jnp.inf, neginf=-jnp.inf),
-        misfit,
-    )
+    residual = (samples.value - mean) * model.root_information(mean, mode, noise, *batch)
+    misfit = samples.total(jnp.log1p(jnp.where(samples.observed, residual, 0) ** 2).sum(1), len(mode))
+    log_mass = height + log_det(root)
+    return Fits(mode, root, surrogate, expansion[0], jnp.where(log_mass < jnp.inf, log_mass, -jnp.inf), misfit)
 
 
-@jax.jit
-def _search(
-    model: SignalModel, noise: dict[str, Array], starts: Array, groups: Array, batch: Batch, given: Array
-) -> Fits:
-    """Climbs from the best of the starts, or from the (signal, climb, parameter) ones `given` where not NaN."""
-    samples, curve = batch.samples, model.curve
-    if curve.guess is not None:
-        signals = jnp.where(samples.observed, samples.value, jnp.nan)
-        starts = jax.vmap(curve.guesses, out_axes=1)(jnp.broadcast_to(samples.t, signals.shape), signals).astype(float)
-    else:
-        starts *= ~np.isin(curve.names, curve.of_noise)
+def _evaluate(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> Array:
+    return jax.lax.map(lambda x: model.log_likelihood(x, noise, *batch), points.swapaxes(0, 1)).T
 
-        def height(start: Array) -> Array:
-            everyone = jnp.broadcast_to(start, (len(batch.labels), len(start)))
-            return model.log_likelihood(everyone, noise, *batch) - PRIOR_PRECISION * squared_norm(start) / 2
 
-        heights = jax.lax.map(height, starts)
-        members = groups[:, None] == jnp.arange(CLIMBS)[:, None, None]
-        starts = starts[jnp.where(members, jnp.maximum(heights, -1e30), -jnp.inf).argmax(1)]
-    starts = jnp.where(jnp.isnan(given.swapaxes(0, 1)), starts, given.swapaxes(0, 1))
-    return jax.tree.map(lambda x: x.swapaxes(0, 1), jax.lax.map(partial(fit_from, model, noise, batch), starts))
+def evaluate(model: SignalModel, noise: dict[str, Array], stacks: Stacks, points: Array) -> Array:
+    """The log likelihood at (signal, point, parameter) coordinates, whose points come in runs of `POINTS`."""
+    runs = np.split(points, points.shape[1] // POINTS, 1)
+    return np.hstack([stacks.map(_evaluate, (model, noise), run) for run in runs])
+
+
+_parameters = hasty_jit(Curve.parameters)
+
+
+def parameters_at(curve: Curve, coordinates: Array) -> Array:
+    """`Curve.parameters` for any shape, in one compiled program."""
+    flat, curve = coordinates.reshape(-1, len(curve.names)), jax.device_put(jax.tree.map(np.asarray, curve))
+    return map_blocks(partial(_parameters, curve), flat, 8192).reshape(coordinates.shape)
+
+
+def _climbs(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: Array, steps: int = STEPS) -> Fits:
+    """From each of the (signal, climb, parameter) starts."""
+    stacks = batch.stacks()
+    found = [stacks.map(fit_from, (model, noise, steps), start) for start in starts.swapaxes(0, 1)]
+    return jax.tree.map(lambda *x: np.stack(x, 1), *found)
+
+
+def patch(model: SignalModel, noise: dict[str, Array], batch: Batch, anchors: Array) -> tuple[Surrogate, Array]:
+    """Surrogates, and the log likelihood, at each of the (signal, patch, parameter) anchors."""
+    found = _climbs(model, noise, batch, anchors, steps=1)
+    return found.surrogate, found.log_likelihood
+
+
+def _guesses(curve: Curve, batch: Batch) -> Array:
+    samples = batch.samples
+    signals = jnp.where(samples.observed, samples.value, jnp.nan)
+    return jax.vmap(curve.guesses)(jnp.broadcast_to(samples.t, signals.shape), signals).astype(float)
 
 
 @cache
@@ -129,12 +146,16 @@ def scattered(dim: int) -> Array:
     return points.reshape(MOST_ROUNDS, -1, dim)
 
 
-def _round(dim: int, count: int) -> tuple[Array, Array]:
-    """Starts and their groups, which lead to lesser modes too: at first by being small, then by lying apart."""
-    starts = scattered(dim)[count]
-    if count == 0:
-        return starts, np.searchsorted([192, 240, 252], np.arange(STARTS), "right")
-    return starts, starts[:, (count - 1) % dim].argsort().argsort() * CLIMBS // STARTS
+def _best_starts(model: SignalModel, noise: dict[str, Array], batch: Batch, count: int) -> Array:
+    """Each group's best in this round. Groups lead to lesser modes too: first by being small, then by lying apart."""
+    starts = scattered(len(model.curve.names))[count]
+    groups = np.searchsorted([192, 240, 252], np.arange(STARTS), "right")
+    if count:
+        groups = starts[:, (count - 1) % starts.shape[1]].argsort().argsort() * CLIMBS // STARTS
+    starts = starts * ~np.isin(model.curve.names, model.curve.of_noise)
+    heights = evaluate(model, noise, batch.stacks(), np.broadcast_to(starts, (len(batch.labels), *starts.shape)))
+    heights = np.maximum(heights - PRIOR_PRECISION * (starts**2).sum(1) / 2, -1e30).astype(np.float32)
+    return starts[np.where(groups == np.arange(CLIMBS)[:, None], heights[:, None], -np.inf).argmax(2)]
 
 
 def _distinct(found: Fits, visits: Array) -> tuple[Fits, Array]:
@@ -163,32 +184,51 @@ def _opposites(curve: Curve, modes: Array) -> Array:
     return np.where(flipped, -np.copysign(ends, modes[:, None]), modes[:, None])
 
 
-def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
-    """Where the first climbs disagree, the search goes on until it keeps meeting the same heavy modes."""
-    search, curve = partial(_search, jax.device_put(model.replace(population=None)), noise), model.curve
-    dim, rows = len(curve.names), np.arange(len(batch.labels))
-    blank, once = np.full((len(rows), CLIMBS, dim), np.nan), np.ones((len(rows), CLIMBS), int)
-    fits, visits = _distinct(batch.map(partial(search, *_round(dim, 0)), blank), once)
+def search(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
+    """Where the first climbs disagree, the search goes on until it keeps meeting the same heavy modes.
 
-    def look(rows: Array, count: int, given: Array) -> None:
-        more = batch.take(rows).map(partial(search, *_round(dim, count)), given), once[rows]
-        joined = _distinct(*jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more))
-        for whole, part in zip(jax.tree.leaves((fits, visits)), jax.tree.leaves(joined), strict=True):
-            whole[rows] = part
+    A curve's own guesses are tried instead if it has any, and all but the first only if that leaves a doubt.
+    """
+    model, noise = on_device(model, noise)
+    curve, rows = model.curve, np.arange(len(batch.labels))
+    if curve.guess is None:
+        starts = _best_starts(model, noise, batch, 0)
+        fits, visits = _distinct(_climbs(model, noise, batch, starts), np.ones((len(rows), CLIMBS), int))
+    else:
+        starts = batch.stacks().map(_guesses, (curve,))
+        fits = jax.tree.map(lambda x: np.repeat(x, MODES, 1), _climbs(model, noise, batch, starts[:, :1]))
+        fits.log_mass[:, 1:], visits = -np.inf, np.zeros((len(rows), MODES), int)
 
+    def look(rows: Array, starts: Array) -> None:
+        more = _climbs(model, noise, batch.take(rows), starts), np.ones(starts.shape[:2], int)
+        joined = jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more)
+        put_rows((fits, visits), rows, _distinct(*joined))
+
+    if curve.guess is not None and starts.shape[1] > 1 and len(unsure := rows[~_settled(curve, fits.best, batch)]):
+        look(unsure, starts[unsure, 1:])
     rugged = rows[visits[:, 0] < CLIMBS]
     for count in range(1, most_rounds if curve.guess is None else 0):
         met_once = ((visits == 1) & (fits.log_mass > fits.log_mass[:, :1] - 2)).any(1) & (count < 4 * FEWEST_ROUNDS)
         if not len(rugged := rugged[((visits[:, 0] < 3) | met_once | (count < FEWEST_ROUNDS))[rugged]]):
             break
-        look(rugged, count, blank[rugged])
+        look(rugged, _best_starts(model, noise, batch.take(rugged), count))
     if any(curve.bounded):
-        look(rows, 0, _opposites(curve, fits.best.mode))
+        look(rows, _opposites(curve, fits.best.mode))
     return fits
 
 
-@jax.jit
-def patch(model: SignalModel, noise: dict[str, Array], batch: Batch, anchors: Array) -> tuple[Surrogate, Array]:
-    """Surrogates, and the log likelihood, at each of the (signal, patch, parameter) anchors."""
-    found = jax.lax.map(partial(_linearise, model, noise, batch), anchors.swapaxes(0, 1))
-    return jax.tree.map(lambda x: x.swapaxes(0, 1), found)
+def _settled(curve: Curve, best: Fits, batch: Batch) -> Array:
+    """Whether a fit leaves only noise and measures every parameter. A signal's own noise would excuse any fit."""
+    sharp = (best.variance < 0.5).all(1) & np.isfinite(best.log_mass)
+    return sharp & (np.abs(best.excess(batch.counts)) < 3) & (not curve.of_noise)
+
+
+def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
+    """`search`, for any number of signals."""
+    return in_slices(lambda rows: search(model, noise, batch.take(rows), most_rounds), len(batch.labels))
+
+
+def on_device(model: SignalModel, noise: dict[str, Array]) -> tuple[SignalModel, dict[str, Array]]:
+    """What a likelihood needs, in one form whatever its source, so that it compiles once and is sent once."""
+    plain = model.replace(population=None, n_classes=len(model.noises)), noise
+    return jax.device_put(jax.tree.map(lambda x: np.asarray(x), plain))

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
 from latentia.inference.problem import Posterior
-from latentia.inference.random import make_key
-from latentia.inference.signal_blocks import Batch, take_rows
-from latentia.inference.signal_fit import Fits, fit_signals
-from latentia.inference.signal_integrals import CLUSTERS, Cloud, Integrand
+from latentia.inference.signal_blocks import Batch, Stacks, put_rows, take_rows
+from latentia.inference.signal_fit import Fits, on_device, parameters_at, search
+from latentia.inference.signal_integrals import CLUSTERS, RUNS, Cloud, Integrand
+from latentia.models.forward import Curve
 from latentia.models.linalg import outer
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array, Part
@@ -36,10 +35,14 @@ def pool(mixtures: Mixture, size: int) -> Mixture:
 class Effort(NamedTuple):
     tolerance: float  # of the log likelihood of a class that matters
     most_rounds: int
+    moments: bool = True  # whether the parameters are wanted; if not, a glance serves for an easy signal
     draws: int = 0  # how many draws of the parameters to keep
 
 
-USUAL, ROUGH, FOR_INTERVALS = Effort(0.1, 8), Effort(0.3, 1), Effort(0.05, 8, draws=512)
+USUAL, ROUGH = Effort(0.1, 8, moments=False), Effort(0.3, 1, moments=False)
+FOR_MEANS, FOR_INTERVALS = Effort(0.1, 8), Effort(0.05, 8, draws=512)
+GLANCE = 0.8
+"""The share of the tolerance that a glance must meet, since its few points tell their error only roughly."""
 
 
 class Estimate(NamedTuple):
@@ -52,12 +55,17 @@ class Estimate(NamedTuple):
     draws: Array  # (..., draw, parameter)
 
     @classmethod
-    def of(cls, cloud: Cloud, draws: int) -> "Estimate":
-        weights = cloud.weights[:, None]
-        values = np.where(weights.mT > 0, np.nan_to_num(cloud.parameters), 0).astype(float)
+    def of(cls, curve: Curve, cloud: Cloud, effort: Effort) -> "Estimate":
+        """Without moments, it is as if there were no parameters."""
+        weights, values = (
+            cloud.weights[:, None],
+            parameters_at(curve, cloud.coordinates) if effort.moments else cloud.coordinates[..., :0],
+        )
+        values = np.where(weights.mT > 0, np.nan_to_num(values), 0).astype(float)
         mean = weights @ values
         variance = weights @ (values - mean) ** 2
-        return cls(cloud.log_total, cloud.error, mean[:, 0], variance[:, 0], values[cloud.resample(draws)])
+        draws = values[cloud.resample(effort.draws)] if effort.draws else values[:, :0]
+        return cls(cloud.log_total, cloud.error, mean[:, 0], variance[:, 0], draws)
 
     def join(self, new: "Estimate", count: int) -> "Estimate":
         """The mean of the `count` rounds behind this estimate and one more."""
@@ -93,19 +101,20 @@ class SignalPredictor(Part):
     def fit(self, samples: Samples, n_signals: int) -> list[Fits]:
         """The signals' fits under each noise model."""
         kinds = range(len(self.model.noises))
-        return [fit_signals(self.model, self.noise, Batch(samples, np.full(n_signals, k))) for k in kinds]
+        return [search(self.model, self.noise, Batch(samples, np.full(n_signals, k))) for k in kinds]
 
-    def predict(self, samples: Samples, fits: list[Fits], seed: int, effort: Effort = USUAL) -> Estimate:
+    def predict(self, samples: Samples, fits: list[Fits], seed: int, effort: Effort = FOR_MEANS) -> Estimate:
         """A class gets more work for a signal that has several modes or too large an error, unless it is far behind."""
-        key, tasks = make_key(seed), []
+        fixed, tasks, clouds = on_device(self.model, self.noise), [], []
+        batches = [Batch(samples, np.full(len(own.mode), kind)) for kind, own in enumerate(fits)]
+        stacks = [batch.stacks() for batch in batches]
         for label in range(self.model.n_classes):
             kind = label % len(fits)
-            integrand = jax.device_put(Integrand(self.model, self.noise, self.mixture.take(label)))
-            tasks.append((integrand, Batch(samples, np.full(len(fits[kind].mode), kind)), fits[kind]))
-        clouds = [integrand.quick(key, *data) for integrand, *data in tasks]
+            tasks.append(_Task(Integrand(*fixed, self.mixture.take(label)), batches[kind], fits[kind], seed))
+            clouds.append(tasks[-1].quick(stacks[kind], RUNS if effort.moments else 1))
         totals = np.maximum([cloud.log_total for cloud in clouds], -1e300)
         tolerances = effort.tolerance * np.exp(np.minimum((totals.max(0) - totals) / 3, 50))
-        found = [_refine(key, *task, clouds[k], tolerances[k], effort) for k, task in enumerate(tasks)]
+        found = [task.finish(clouds[k], tolerances[k], effort) for k, task in enumerate(tasks)]
         return Estimate(*(np.stack(parts, 1) for parts in zip(*found, strict=True)))
 
     def strangeness(self, fits: list[Fits], log_likelihood: Array, counts: Array) -> Array:
@@ -121,29 +130,51 @@ class SignalPredictor(Part):
         for best in (one.best for one in fits):
             loc, root, whiten = (x.astype(float) for x in best.surrogate)
             white = (whiten @ (best.mode - loc)[..., None])[..., 0]
-            widths = np.linalg.slogdet(root)[1] - np.linalg.slogdet((root @ root.mT)[:, :dim, :dim] + spread)[1] / 2
+            covariance = root[:, :dim] @ root[:, :dim].mT + spread
+            widths = np.log(np.diagonal(root, 0, 1, 2)).sum(1) - np.linalg.slogdet(covariance)[1] / 2
             ceiling = best.log_likelihood + widths + ((white**2).sum(1) + (best.mode[:, dim:] ** 2).sum(1)) / 2
-            # log(1 + z^2) has mean 0.53 and deviation 0.58 for a standard normal z.
-            misfit = (best.misfit - 0.53 * np.maximum(counts - loc.shape[1], 0)) / np.sqrt(np.maximum(counts, 1)) / 0.58
-            found.append((ceiling, misfit))
+            found.append((ceiling, best.excess(counts)))
         ceiling, misfit = np.broadcast_to(np.transpose(found, (1, 2, 0)), (2, *log_likelihood.shape))
         return np.stack([ceiling - log_likelihood, misfit], -1)
 
 
-def _refine(
-    key: Array, integrand: Integrand, batch: Batch, fits: Fits, cloud: Cloud, tolerance: Array, effort: Effort
-) -> Estimate:
-    found = Estimate.of(cloud, effort.draws)
-    rows = np.flatnonzero((np.maximum(found.error, effort.draws > 0) > tolerance) | fits.multimodal)
-    cloud = take_rows(cloud, rows)
-    for count in range(effort.most_rounds):
-        if not len(rows):
-            break
-        cloud = integrand.thorough(jax.random.fold_in(key, count), batch.take(rows), take_rows(fits, rows), cloud)
-        joined = Estimate.of(cloud, effort.draws)
-        if count:
-            joined = take_rows(found, rows).join(joined, count)
-        for whole, part in zip(found, joined, strict=True):
-            whole[rows] = part
-        rows, cloud = take_rows((rows, cloud), joined.error > tolerance[rows])
-    return found
+class _Task(NamedTuple):
+    """Some signals' integrals for one class."""
+
+    integrand: Integrand
+    batch: Batch
+    fits: Fits
+    seed: int
+
+    def take(self, rows: Array) -> "_Task":
+        return self._replace(batch=self.batch.take(rows), fits=take_rows(self.fits, rows))
+
+    def quick(self, stacks: Stacks, runs: int) -> Cloud:
+        rng = np.random.default_rng([self.seed, 0, runs])
+        return self.integrand.quick(rng, stacks, self.fits.best.surrogate, runs)
+
+    def finish(self, cloud: Cloud, tolerance: Array, effort: Effort) -> Estimate:
+        """From the first quick cloud."""
+        if effort.moments:
+            return self._refine(cloud, tolerance, effort)
+        found = Estimate.of(self.integrand.model.curve, cloud, effort)
+        if len(rows := np.flatnonzero((cloud.error > GLANCE * tolerance) | self.fits.multimodal)):
+            rest = self.take(rows)
+            put_rows(found, rows, rest._refine(rest.quick(rest.batch.stacks(), RUNS), tolerance[rows], effort))
+        return found
+
+    def _refine(self, cloud: Cloud, tolerance: Array, effort: Effort) -> Estimate:
+        found = Estimate.of(self.integrand.model.curve, cloud, effort)
+        rows = np.flatnonzero((np.maximum(found.error, effort.draws > 0) > tolerance) | self.fits.multimodal)
+        cloud = take_rows(cloud, rows)
+        for count in range(effort.most_rounds):
+            if not len(rows):
+                break
+            rest, rng = self.take(rows), np.random.default_rng([self.seed, 1, count])
+            cloud = self.integrand.thorough(rng, rest.batch, rest.fits, cloud)
+            joined = Estimate.of(self.integrand.model.curve, cloud, effort)
+            if count:
+                joined = take_rows(found, rows).join(joined, count)
+            put_rows(found, rows, joined)
+            rows, cloud = take_rows((rows, cloud), joined.error > tolerance[rows])
+        return found

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentia.inference.batches import join_rows, pad_rows
-from latentia.inference.signal_blocks import Batch
+from latentia.inference.batches import join_rows
+from latentia.inference.signal_blocks import Batch, Stacks, take_rows
 from latentia.models.noise import Noise
 from latentia.models.parts import Array
 from latentia.models.samples import Samples
@@ -23,8 +23,9 @@ class Replica(NamedTuple):
     simulated_residuals: Array
 
 
-@jax.jit
-def _replicate(model: SignalModel, key: Array, batch: Batch, coordinates: Array, noise: dict[str, Array]) -> Replica:
+def _replicate(
+    model: SignalModel, key: Array, noise: dict[str, Array], batch: Batch, coordinates: Array, rows: Array
+) -> Replica:
     mean, given = model.mean(coordinates, batch.samples), (coordinates, noise, *batch)
 
     def residuals(values: Array) -> Array:
@@ -38,20 +39,16 @@ def _replicate(model: SignalModel, key: Array, batch: Batch, coordinates: Array,
 
     if key is None:
         return Replica(mean, residuals(batch.samples.value), None, None)
+    key = jax.random.fold_in(key, rows[0])
     simulated = model.by_noise(lambda noise, samples, own: noise.distribution(mean, samples, **own).sample(key), *given)
     return Replica(mean, residuals(batch.samples.value), simulated, residuals(simulated))
 
 
-def replicate(
-    model: SignalModel, key: Array, blocks: list[tuple[slice, Batch]], coordinates: Array, noise: dict[str, Array]
-) -> Replica:
-    """For a batch's blocks, given one draw. Without a key, nothing is simulated."""
-    parts = []
-    for rows, block in blocks:
-        own = None if key is None else jax.random.fold_in(key, rows.start)
-        found = _replicate(model, own, block, pad_rows(coordinates[rows], len(block.labels)), noise)
-        parts.append([x if x is None else np.asarray(x, float)[block.samples.observed] for x in found])
-    return Replica(*join_rows(parts))
+def replicate(model: SignalModel, key: Array, stacks: Stacks, coordinates: Array, noise: dict[str, Array]) -> Replica:
+    """Given one draw. Without a key, nothing is simulated."""
+    found = stacks.launch(_replicate, (model, key, noise), coordinates, np.arange(len(coordinates)))
+    seen = [stack.observed for stack in stacks]
+    return jax.tree.map(np.float64, join_rows(map(take_rows, jax.device_get(found), seen)))
 
 
 def statistics(residuals: Array, earlier: Array, later: Array) -> dict[str, Array]:

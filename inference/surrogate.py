@@ -11,9 +11,6 @@ from latentia.models.linalg import (
     LOG_TWO_PI,
     apply_last,
     batch_last,
-    cholesky,
-    inverse_root,
-    invert_lower,
     log_det,
     log_overlap,
     matvec,
@@ -78,45 +75,71 @@ def _where(condition: Array, new: Array, old: Array) -> Array:
     return jnp.where(condition.reshape(condition.shape + (1,) * (new.ndim - condition.ndim)), new, old)
 
 
-def climb(
-    expand: Expansion, start: Array, prior_precision: Array, max_steps: int, reach: float = jnp.inf
-) -> tuple[Array, Array]:
-    """The mode under a centred normal prior and its log density, by Fisher scoring with Marquardt's damping.
+def inverse_factors(matrix: Array) -> tuple[Array, Array]:
+    """Upper triangular R and its inverse, such that R R' is the inverse of a positive definite matrix.
 
-    Leading axes of `start` are separate problems. No step moves a coordinate further than `reach`.
+    One loop of Gaussian elimination with the batch last, and `cholesky`'s floor on pivots. It compiles to little.
+    """
+    dim, matrix = matrix.shape[-1], batch_last(matrix, 2)
+    rows = jnp.concatenate([matrix, jnp.zeros_like(matrix)], 1)
+    down, across = (jax.lax.broadcasted_iota(int, rows.shape, axis) for axis in (0, 1))
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        pivot = jnp.maximum(rows[k, k], 8 * jnp.finfo(matrix.dtype).eps * matrix[k, k])
+        row = jnp.where(across[0] > k, rows[k], pivot * (across[0] == k)) / jnp.sqrt(pivot)
+        return jnp.where(down > k, rows - row[:dim, None] * row, jnp.where(down == k, row, rows))
+
+    rows = jax.lax.fori_loop(0, dim, eliminate, rows + (across == down + dim))
+    return jnp.moveaxis(rows[:, dim:], (0, 1), (-1, -2)), jnp.moveaxis(rows[:, :dim], (0, 1), (-2, -1))
+
+
+class Summit(NamedTuple):
+    """The best point of a climb."""
+
+    point: Array
+    height: Array  # the log likelihood plus the log prior; -inf if the expansion is nowhere finite
+    expansion: tuple[Array, Array, Array]
+    going: Array  # whether the steps ran out first
+
+
+def ascend(expand: Expansion, start: Array, prior_precision: Array, max_steps: Array, reach: float) -> Summit:
+    """Towards the mode under a centred normal prior, by Fisher scoring with Marquardt's damping.
+
+    Leading axes of `start` are separate problems. The first step only evaluates it, and no later one moves a coordinate
+    further than `reach`.
     """
     shape, dim = start.shape[:-1], start.shape[-1]
 
-    def evaluate(point: Array) -> tuple[Array, Array, Array, Array]:
-        value, gradient, information = expand(point)
-        pull = matvec(prior_precision, point)
-        value -= 0.5 * (point * pull).sum(-1)
-        usable = jnp.isfinite(value + gradient.sum(-1) + information.sum((-2, -1)))
-        return point, jnp.where(usable, value, -jnp.inf), gradient - pull, information + prior_precision
-
     def step(carry: tuple) -> tuple:
-        best, candidate, damping, going, count = carry
-        tried = evaluate(candidate)
-        better = (tried[1] > best[1]) & going
-        best = point, _, gradient, information = jax.tree.map(partial(_where, better), tried, best)
+        best, candidate, damping, count = carry
+        expansion = value, gradient, information = expand(candidate)
+        height = value - 0.5 * (candidate * matvec(prior_precision, candidate)).sum(-1)
+        better = (
+            jnp.isfinite(height + gradient.sum(-1) + information.sum((-2, -1))) & (height > best.height) & best.going
+        )
+        best = jax.tree.map(partial(_where, better), Summit(candidate, height, expansion, best.going), best)
         damping = jnp.where(better, damping / 4, jnp.maximum(8 * damping, 0.1))
-        root = inverse_root(_steadied(information) * (1 + damping[..., None, None] * jnp.eye(dim)))
-        white = matvec(root.mT, gradient)
-        move = matvec(root, white)
+        slope = best.expansion[1] - matvec(prior_precision, best.point)
+        curvature = _steadied(best.expansion[2] + prior_precision) * (1 + damping[..., None, None] * jnp.eye(dim))
+        move = jnp.moveaxis(solve_last(batch_last(curvature, 2), batch_last(slope, 1)), 0, -1)
+        best = best._replace(going=best.going & ((move * slope).sum(-1) > 2e-3))
         move /= jnp.maximum(jnp.abs(move).max(-1, keepdims=True) / reach, 1)
-        return best, point + move, damping, going & (squared_norm(white) > 2e-3), count + 1
+        return best, best.point + move, damping, count + 1
 
     level = jnp.zeros(shape, start.dtype)
-    unknown = start, level - jnp.inf, jnp.zeros_like(start), prior_precision + level[..., None, None]
-    first = unknown, start, level + 0.1, level == 0, 0
-    best = jax.lax.while_loop(lambda carry: carry[3].any() & (carry[4] < max_steps), step, first)[0]
-    return best[0], best[1]
+    blank = level - jnp.inf, jnp.zeros_like(start), jnp.zeros((*shape, dim, dim), start.dtype)
+    first = Summit(start, level - jnp.inf, blank, level == 0), start, level + 0.1, 0
+    return jax.lax.while_loop(lambda carry: carry[0].going.any() & (carry[3] < max_steps), step, first)[0]
+
+
+def climb(expand: Expansion, start: Array, prior_precision: Array, max_steps: int) -> tuple[Array, Array]:
+    """The mode and its log density, by steps of any length."""
+    return ascend(expand, start, prior_precision, max_steps, jnp.inf)[:2]
 
 
 def linearise(expand: Expansion, point: Array, ridge: Array) -> Surrogate:
     """The surrogate with the likelihood's slope and information here. `ridge` bounds what it leaves unmeasured."""
     _, gradient, information = expand(point)
     usable = jnp.isfinite(gradient.sum(-1) + information.sum((-2, -1)))
-    tril = cholesky(_steadied(_where(usable, information, 0) + ridge))
-    root = invert_lower(tril).mT
-    return Surrogate(point + matvec(root, matvec(root.mT, _where(usable, gradient, 0))), root, tril.mT)
+    root, whiten = inverse_factors(_steadied(_where(usable, information, 0) + ridge))
+    return Surrogate(point + matvec(root, matvec(root.mT, _where(usable, gradient, 0))), root, whiten)

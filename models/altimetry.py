@@ -54,7 +54,7 @@ def free_slope_echo(
     variance = mission["pulse_width"] ** 2 + (swh / (2 * mission["gate_metres"])) ** 2
     lag = t - epoch
     # 1 + erf would cancel ahead of the edge, just where the exponential magnifies the error.
-    edge = erfc((slope * variance - lag) * (2 * variance) ** -0.5) / 2
+    edge = erfc((slope * variance - lag) * (1 / jnp.sqrt(2 * variance))) / 2
     return noise_floor + amplitude * edge * jnp.exp(jnp.minimum(-slope * (lag - slope * variance / 2), 60))
 
 
@@ -81,7 +81,7 @@ def peaked_echo(t: Array, **arguments: Array) -> Array:
 def guess_echo(t: Array, echo: Array, **mission: Array) -> dict[str, Array]:
     """Starts for the fit: the edge lies where the echo first rises by some share of its range."""
     low, top = jnp.nanmin(jnp.where(echo > 0, echo, jnp.nan)), jnp.nanmax(echo)
-    shares = jnp.array([0.03, 0.15, 0.4, 0.8])
+    shares = jnp.array([0.4, 0.03, 0.15, 0.8])
     epoch = t[jnp.argmax(echo >= low + shares[:, None] * (top - low), axis=1)]
     return {"epoch": epoch, "amplitude": 0.8 * top, "noise_floor": 1.3 * low}
 
@@ -90,7 +90,7 @@ def guess_peaked_echo(t: Array, echo: Array, **mission: Array) -> dict[str, Arra
     """The peak lies at the top, or where the echo stands highest above its own smoothed course."""
     filled = jnp.nan_to_num(echo)
     narrow, wide = (jnp.convolve(filled, jnp.ones(size) / size, "same") for size in (3, 15))
-    places = jnp.stack([filled.argmax(), (narrow - wide).argmax(), narrow.argmax(), narrow.argmax()])
+    places = jnp.stack([narrow.argmax(), filled.argmax(), (narrow - wide).argmax(), narrow.argmax()])
     level = jnp.nanquantile(echo, 0.7)
     height = jnp.maximum(filled[places] - level, 0.05 * level)
     return guess_echo(t, echo) | {"amplitude": level, "peak_gate": t[places], "peak_height": height}
@@ -131,9 +131,10 @@ class Brown(ForwardModel):
         mission = MISSIONS[self.mission]
         if len(other := table.lengths[table.lengths != mission.gates]):
             raise ValueError(f"{self!r} takes echoes of {mission.gates} gates; these have {other[0]}.")
-        gates = np.tile(np.arange(mission.gates, dtype=float), len(table.lengths))
-        usable = np.minimum(gates, gates[::-1]) >= mission.distorted_gates
-        return table._replace(y=np.where(usable, table.y, np.nan), columns={"t": gates})
+        gates, y = np.arange(mission.gates, dtype=float), table.y.reshape(-1, mission.gates)
+        if mission.distorted_gates:
+            y = np.where(np.minimum(gates, gates[::-1]) >= mission.distorted_gates, y, np.nan)
+        return table._replace(y=y.ravel(), columns={"t": np.tile(gates, len(y))})
 
     def ranges(self, table: Table) -> dict[str, dist.Distribution]:
         mission = MISSIONS[self.mission]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions import Distribution, LogNormal, Normal, biject_to
 from scipy import special
 
 from latentia.models.noise import GaussianNoise, Noise
@@ -67,7 +67,12 @@ class Forward(ForwardModel):
     def check(self) -> None:
         for name, prior in self.params.items():
             if not isinstance(prior, Distribution) or prior.shape() != () or prior.is_discrete:
-                raise TypeError(f"params[{name!r}] must be a continuous NumPyro distribution of one number.")
+                raise TypeError(
+                    f"params[{name!r}] must be a continuous NumPyro distribution of one number, "
+                    "such as dist.Uniform(0, 1)."
+                )
+        if isinstance(self.nuisance, str):
+            raise TypeError(f"nuisance must be a list of names, such as [{self.nuisance!r}].")
         for field, names in {"nuisance": self.nuisance, "units": self.units or ()}.items():
             if unknown := [name for name in names if name not in self.params]:
                 raise ValueError(f"{field} names {unknown}, which are not among the parameters {list(self.params)}.")
@@ -222,6 +227,8 @@ def _tabulate(prior: Distribution) -> tuple[Array, Array]:
 
 def _standardise(prior: Distribution) -> tuple[float, float]:
     """The unconstrained median and half of the central 68% range: a normal's own mean and deviation."""
+    if type(prior) in (Normal, LogNormal):
+        return float(prior.loc), float(prior.scale)
     with jax.enable_x64(True):
         grid, density = jax.device_get(_tabulate(prior))
     mass = np.r_[0, np.cumsum((density[1:] + density[:-1]) * np.diff(grid))]

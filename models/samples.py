@@ -23,7 +23,7 @@ class Table(NamedTuple):
 
     @property
     def owner(self) -> Array:
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return self.spread(np.arange(len(self.lengths)))
 
     @property
     def seen(self) -> Array:
@@ -31,9 +31,13 @@ class Table(NamedTuple):
 
     def reduce(self, operation: np.ufunc, values: Array, initial: float) -> Array:
         """One value a signal."""
-        found = np.full(len(self.lengths), initial, float)
-        operation.at(found, self.owner, values.astype(float))
-        return found
+        found, some = np.full(len(self.lengths), initial, float), self.lengths > 0
+        found[some] = operation.reduceat(values, (np.cumsum(self.lengths) - self.lengths)[some], dtype=float)
+        return operation(found, initial)
+
+    def spread(self, values: Array) -> Array:
+        """From one value a signal to one a sample."""
+        return np.repeat(values, self.lengths)
 
     def is_constant(self, column: str) -> bool:
         """Whether it has one value in each signal."""
@@ -127,15 +131,18 @@ class Layout(NamedTuple):
 
         sizes = -(-lengths // width)
         owner = np.repeat(np.arange(n), sizes)
-        places = width * (np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner])[:, None] + np.arange(width)
-        inside = places < lengths[owner, None]
-        index = (np.cumsum(lengths) - lengths)[owner, None] + np.minimum(places, lengths[owner, None] - 1)
+        places: Any = slice(None)
+        inside: Array = True
+        if (lengths != width).any():
+            steps = width * (np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner])[:, None] + np.arange(width)
+            places = (np.cumsum(lengths) - lengths)[owner, None] + np.minimum(steps, lengths[owner, None] - 1)
+            inside = steps < lengths[owner, None]
+        value, columns, marks = jax.tree.map(lambda x: x[places].reshape(-1, width), (table.y, table.columns, marks))
 
-        observed = inside & ~np.isnan(table.y[index])
-        filler = table.reduce(np.fmax, np.abs(table.y), 0)[owner, None]
-        value = np.where(observed, table.y[index], np.where(filler > 0, filler, 1))
-        columns = {name: x[index] for name, x in table.columns.items()}
+        observed = inside & ~np.isnan(value)
+        if not observed.all():
+            filler = table.reduce(np.fmax, np.abs(table.y), 0)[owner, None]
+            value = np.where(observed, value, np.where(filler > 0, filler, 1))
         columns |= {name: columns[name][:, 0] for name in self.constants if table.is_constant(name)}
-        grid = columns.pop("t")[0] if on_grid else None
-        marks = {name: x[index] for name, x in marks.items()}
+        grid = columns.pop("t")[0].copy() if on_grid else None
         return Samples(value, observed, columns, marks, grid, None if len(owner) == n else owner)

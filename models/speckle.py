@@ -25,8 +25,8 @@ def _log_gamma_tail(shape: Array, log_ratio: Array, side: int) -> Array:
     """log P(X < ratio) for side 1, or log P(X > ratio) for -1, by the saddlepoint formula of Barndorff-Nielsen."""
     near = jnp.abs(log_ratio) < 0.3
     s, far = log_ratio, jnp.where(near, 1.0, log_ratio)
-    excess = jnp.expm1(far)
-    root = jnp.sign(far) * jnp.sqrt(2 * (excess - far))
+    excess = jnp.exp(far) - 1
+    root = far * jnp.sqrt(2 * (excess - far) / far**2)
     correction = jnp.where(near, 1 / 3 - s / 36, jnp.log(excess / root) / root)
     root = jnp.where(near, s * (1 + s / 6 + s**2 / 36 + s**3 / 270), root)
     z = side * (root * jnp.sqrt(shape) + correction / jnp.sqrt(shape))
@@ -46,8 +46,17 @@ def log_gamma_cdf(shape: Array, log_ratio: Array) -> Array:
     x, series = shape * jnp.exp(log_ratio), 1.0
     for k in range(terms - 1, 0, -1):
         series = 1 + series * x / (shape + k)
-    head = log_gamma_peak(shape) - jnp.log(shape) + shape * (log_ratio - jnp.expm1(log_ratio)) + jnp.log(series)
+    head = log_gamma_peak(shape) - jnp.log(shape) + shape * (1 + log_ratio) - x + jnp.log(series)
     return jnp.logaddexp(head, _log_gamma_tail(shape + terms, log_ratio - jnp.log1p(terms / shape), 1))
+
+
+@jax.custom_jvp
+def _exp_known(log_ratio: Array, ratio: Array) -> Array:
+    """exp(log_ratio), given its value. A quotient need not wait for the log, but its own slope squares a power."""
+    return ratio
+
+
+_exp_known.defjvps(lambda step, value, *_: step * value, None)
 
 
 class Speckle(Distribution):
@@ -66,10 +75,15 @@ class Speckle(Distribution):
         super().__init__(jnp.shape(power), validate_args=False)
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        log_value = jnp.log((value if self.limit is None else jnp.where(value > 0, value, self.limit)) + self.pedestal)
+        raised = (value if self.limit is None else jnp.where(value > 0, value, self.limit)) + self.pedestal
         # Logs throughout: the square of a power in watts underflows float32.
-        log_ratio = log_value - jnp.log(self.power + self.pedestal)
-        density = self.looks * (1 + log_ratio - jnp.exp(log_ratio)) + log_gamma_peak(self.looks) - log_value
+        log_value, power = jnp.log(raised), self.power + self.pedestal
+        log_ratio = log_value - jnp.log(power)
+        density = (
+            self.looks * (1 + log_ratio - _exp_known(log_ratio, raised / power))
+            + log_gamma_peak(self.looks)
+            - log_value
+        )
         if self.ceiling is not None:
             clipped = _log_gamma_tail(self.looks, jnp.minimum(log_ratio, 60), -1)
             density = jnp.where(value < self.ceiling, density, clipped)
@@ -116,18 +130,18 @@ class SpeckleNoise(Noise):
         return self.with_defaults(looks=dist.LogNormal(np.log(30.0), 1.5), typical_limit=typical)
 
     def marks(self, table: Table) -> dict[str, Array]:
-        marks, owner = {}, table.owner
+        marks = {}
         if (table.y == 0).any():
             smallest = _smallest_positive(table)
             own = np.where(np.isfinite(smallest), smallest, self.typical_limit or np.nan)
-            marks["limit"] = np.where(self.detection_limit is None, own, self.detection_limit or 0)[owner]
+            marks["limit"] = table.spread(np.where(self.detection_limit is None, own, self.detection_limit or 0))
         top = table.reduce(np.fmax, table.y, 0)
         if self.pedestal is not None:
-            marks["top"] = np.where(top > 0, top, self.typical_limit or np.nan)[owner]
-        repeats = table.reduce(np.add, table.y == top[owner], 0)
+            marks["top"] = table.spread(np.where(top > 0, top, self.typical_limit or np.nan))
+        repeats = table.reduce(np.add, table.y == table.spread(top), 0)
         # Rounded values tie by chance, but seldom three times. A flat signal has no top.
         if (clipped := (repeats >= 3) & (repeats < table.counts) & (top > 0)).any():
-            marks["ceiling"] = np.where(clipped, top, np.inf)[owner]
+            marks["ceiling"] = table.spread(np.where(clipped, top, np.inf))
         return marks
 
     def _pedestal(self, samples: Samples, values: dict[str, Array]) -> Array:

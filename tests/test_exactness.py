@@ -22,7 +22,7 @@ from latentia.inference.patchwork import Patchwork
 from latentia.inference.population import ABSENT, assign, count_clusters
 from latentia.inference.random import make_key
 from latentia.inference.signal_blocks import Batch
-from latentia.inference.signal_fit import fit_from, patch
+from latentia.inference.signal_fit import STEPS, fit_from
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.models.distances import DistanceModel, distance_program
 from latentia.models.mixture import Mixture
@@ -118,10 +118,10 @@ def signal_score(population, noises, labels, sampled_population=None, offsets=(0
         second = blank.spread(labels)[:, None]
         value = sites["signals"] if len(noises) == 1 else jnp.where(second, sites["signals_1"], sites["signals_0"])
         batch = Batch(blank._replace(value=value), padded(labels, ABSENT))
-        mode = fit_from(model, noise, batch, jnp.zeros((n + 1, 3))).mode
+        mode = fit_from(model, noise, STEPS, batch, jnp.zeros((n + 1, 3))).mode
         anchors = mode[:, None] + np.array(offsets)[:, None]
-        patches, heights = patch(model, noise, batch, anchors)
-        patchwork = Patchwork.join(patches, anchors, heights)
+        patches = jax.vmap(lambda at: fit_from(model, noise, 1, batch, at), 1, 1)(anchors)
+        patchwork = Patchwork.join(patches.surrogate, anchors, patches.log_likelihood)
         problem = SignalProblem(sampled, batch.labels, None, noise, batch.samples, patchwork, bool(labels.min() >= 0))
         return before_and_after(key, problem, sites, lambda s: problem.log_likelihood(s.coordinates, s.noise)[:-1])
 

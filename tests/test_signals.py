@@ -1,5 +1,6 @@
 """`Signals`, and how its samples are cut into chunks."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import train_test_split
 
 import latentia as lt
-from latentia.inference.signal_blocks import BLOCK, ROOM, Batch
+from latentia.inference.signal_blocks import CHUNKS, Batch, take_rows
 from latentia.models.samples import Layout, Table
 
 FRAME = pd.DataFrame(
@@ -88,10 +89,10 @@ def test_blocks_hold_every_sample_once_and_a_long_signal_lengthens_no_other(leng
     samples = Layout(width).cut(table, {})
     np.testing.assert_array_equal(samples.value[samples.observed], table.seen)
 
-    def totals(block):
-        owner = block.samples.spread(np.arange(BLOCK))
-        return np.bincount(owner, (block.samples.t * block.samples.observed).sum(1), BLOCK)
-
-    batch = Batch(samples, np.zeros(len(lengths), int))
-    np.testing.assert_array_equal(batch.map(totals), table.reduce(np.add, np.nan_to_num(table.y), 0))
-    assert all(len(block.samples.value) <= ROOM for rows, block in batch.blocks() if rows.start)
+    totals = []
+    for rows, used, (blocks,) in Batch(samples, np.zeros(len(lengths), int)).stacks():
+        for k in np.flatnonzero(used[:, 0]):
+            block, size = take_rows(jax.device_get(blocks.samples), k), rows.shape[1]
+            totals += list(np.bincount(block.spread(np.arange(size)), (block.t * block.observed).sum(1), size)[used[k]])
+            assert len(block.value) <= CHUNKS * size or rows[k, 0] == 0
+    np.testing.assert_allclose(totals, table.reduce(np.add, np.nan_to_num(table.y), 0), rtol=1e-5)
