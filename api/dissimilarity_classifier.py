@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from latentia.classifier import Assessment, LatentClassifier
 from latentia.ids import align_columns, align_square, align_values
 from latentia.inference.alignment import align
+from latentia.inference.batches import join_rows
 from latentia.inference.distance_novelty import DistanceNovelty
 from latentia.inference.distance_prediction import DistancePredictor
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
-from latentia.inference.observed import Matrix, mapped, row_sums, rows_of, values_of
+from latentia.inference.observed import Matrix, mapped, rescaled, row_slices, row_sums, rows_of, upper_pairs, values_of
 from latentia.inference.problem import Draw
 from latentia.inference.variants import Selection
 from latentia.labels import encode_groups
@@ -90,7 +91,7 @@ class DissimilarityClassifier(LatentClassifier):
         groups = encode_groups(align_values(groups, self.ids_, "groups"), len(labels))
         dim, population, error = self._declared()
         self.unit_, self._sparse = typical_distance(matrix), sparse.issparse(matrix)
-        scaled = mapped(lambda values: values / self.unit_, matrix)
+        scaled = rescaled(matrix, self.unit_)
 
         selection = Selection.build(scaled, labels, groups, dim, population, error)
         refuse_similarities(selection.spectrum.eigenvalues)
@@ -113,7 +114,7 @@ class DissimilarityClassifier(LatentClassifier):
             self._variables(posterior.draws),
             predictions=self._drawn_classes(posterior.draws),
             sample_stats=sampler_statistics(posterior.draws),
-            **_data_groups(matrix, *problem.pairs.listed(len(problem.labels))[:2]),
+            **_data_groups(*upper_pairs(matrix)),
         )
 
         # Labels that meet in their pairs' scales are best inferred jointly, and then tell the stack of those scales.
@@ -155,15 +156,18 @@ class DissimilarityClassifier(LatentClassifier):
         return read_new(self, align_columns(X, self.ids_), self.ids_, as_sparse=self._sparse)
 
     def _predict(self, data: Matrix) -> Prediction:
-        scaled, error = mapped(lambda values: values / self.unit_, data), self._model.error
+        scaled = rescaled(data, self.unit_)
+        return join_rows(self._predict_scaled(scaled[rows]) for rows in row_slices(data.shape[0], 1024))
+
+    def _predict_scaled(self, scaled: Matrix) -> Prediction:
+        error, unit = self._model.error, self._coordinate_unit
         found = self._predictor.predict(mapped(error.transform, scaled), self._seed)
         log_jacobian = row_sums(mapped(lambda values: error.log_slope(values) - np.log(self.unit_), scaled))
-        unit = self._coordinate_unit
         return Prediction(found.log_likelihood + log_jacobian[:, None], unit * found.mean, unit**2 * found.variance)
 
     def _assess(self, data: Matrix) -> Assessment:
         """The stack has no Monte Carlo error, and that of the sampled model is not estimated."""
-        scaled = mapped(lambda values: values / self.unit_, data)
+        scaled = rescaled(data, self.unit_)
         scores = self._predict(data).log_likelihood if self._stack is None else self._stack.score(scaled)
         errors = np.full(scores.shape, np.nan if self._stack is None else 0.0)
         return Assessment(scores, errors, self._novelty.percentile(scaled))
@@ -197,14 +201,10 @@ class DissimilarityClassifier(LatentClassifier):
         return " This bears on idata_, transform and the likelihoods; predicted probabilities come from the stack."
 
 
-def _data_groups(matrix: Matrix, first: Array, second: Array) -> dict[str, dict[str, Variable]]:
-    """Each observed pair once, in the order of the program, and in small types since there may be millions."""
-    pair, position = {"pair": range(len(first))}, np.min_scalar_type(matrix.shape[0])
-    ends = {"first": Variable(first.astype(position), pair), "second": Variable(second.astype(position), pair)}
-    return {
-        "observed_data": {"distances": Variable(matrix[first, second].astype(np.float32), pair)},
-        "constant_data": ends,
-    }
+def _data_groups(first: Array, second: Array, distances: Array) -> dict[str, dict[str, Variable]]:
+    pair = {"pair": range(len(first))}
+    ends = {"first": Variable(first, pair), "second": Variable(second, pair)}
+    return {"observed_data": {"distances": Variable(distances, pair)}, "constant_data": ends}
 
 
 def _default_engine(matrix: Matrix, dim: int, stacked: bool) -> Gibbs:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from latentia.signals import Signals
@@ -45,10 +46,11 @@ def align_columns(X: Any, ids: pd.Index | None) -> Any:
     if ids is not None:
         places = places_of(X.columns, ids, "the matrix's columns")
         if (places >= 0).all():
-            X = X.iloc[:, places]
+            X = X if np.array_equal(places, np.arange(X.shape[1])) else X.iloc[:, places]
         elif not is_positional(X.columns):
             raise ValueError(f"The matrix has no column for the training objects {some(ids[places < 0])}.")
-    return X.astype(float).to_numpy()
+    # A large matrix is not copied if it can be helped.
+    return (X if set(X.dtypes) in ({np.dtype("f4")}, {np.dtype("f8")}) else X.astype(float)).to_numpy()
 
 
 def row_ids(X: Any) -> pd.Index | None:

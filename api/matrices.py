@@ -1,6 +1,7 @@
 """Users' dissimilarity matrices, checked and turned into dense or sparse arrays."""
 
 import warnings
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import squareform
 from sklearn.base import BaseEstimator
 
-from latentia.inference.observed import Matrix, mapped, to_dense, to_sparse, values_of
+from latentia.inference.observed import Matrix, count_pairs, mapped, row_slices, to_dense, to_sparse, values_of
 from latentia.models.parts import Array
 from latentia.validation import read_array, refuse
 
@@ -24,7 +25,7 @@ def typical_distance(matrix: Matrix) -> float:
     values = values_of(matrix)
     if not (values > 0).any():
         raise ValueError("No distance is above zero, so the objects can't be told apart.")
-    return float(np.median(values[values > 0]))
+    return float(np.median(values[values > 0], overwrite_input=True))
 
 
 def _read(estimator: BaseEstimator, X: Any, **options: Any) -> Matrix:
@@ -32,7 +33,7 @@ def _read(estimator: BaseEstimator, X: Any, **options: Any) -> Matrix:
         # Converting would add up repeated entries, and a pair listed twice is no further apart for it.
         listed = sparse.coo_array(X)
         X = _averaged(listed.row, listed.col, listed.data.astype(float), X.shape) if listed.ndim == 2 else X
-    return read_array(estimator, X, accept_sparse="csr", **options)
+    return read_array(estimator, X, accept_sparse="csr", dtype=[np.float64, np.float32], **options)
 
 
 def _averaged(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Matrix:
@@ -46,10 +47,9 @@ def _averaged(rows: Array, columns: Array, values: Array, shape: tuple[int, int]
 
 def _non_negative(matrix: Matrix, ids: Any) -> Matrix:
     """Negatives as small as rounding leaves in 1 - cosine become zero, and others are refused."""
-    sizes = np.abs(values_of(matrix))
     if not (values_of(matrix) < 0).any():
         return matrix
-    least = -1e-5 * np.median(sizes[sizes > 0])
+    least = -1e-5 * typical_distance(mapped(np.abs, matrix))
     refuse(matrix, lambda values: values < least, "Negative values in data, which can't be distances", ids)
     return mapped(lambda values: np.maximum(values, 0), matrix)
 
@@ -60,7 +60,7 @@ def expand_condensed(X: Any) -> Any:
     n = round((1 + (1 + 8 * len(X)) ** 0.5) / 2)
     if n * (n - 1) // 2 != len(X):
         raise ValueError(f"A condensed vector has n (n - 1) / 2 entries, and {len(X)} is no such number.")
-    return squareform(np.asarray(X, float), checks=False)
+    return squareform(np.asarray(X, "f4" if getattr(X, "dtype", None) == np.float32 else float), checks=False)
 
 
 def refuse_similarities(eigenvalues: Array) -> None:
@@ -73,7 +73,7 @@ def refuse_similarities(eigenvalues: Array) -> None:
 
 
 def read_training(estimator: BaseEstimator, X: Any, ids: Any = None) -> Matrix:
-    """A symmetric matrix: dense with a zero diagonal, or sparse with none."""
+    """A symmetric matrix: dense with a zero diagonal, or sparse with none. It may be `X` itself, so leave it as it is."""
     matrix = _read(estimator, expand_condensed(X), ids=ids, reset=True, ensure_min_samples=2)
     n, own = matrix.shape[0], np.nan_to_num(matrix.diagonal())
     if matrix.shape[1] == n and own.any() and np.median(own) >= np.nanmedian(values_of(matrix)):
@@ -94,46 +94,72 @@ def read_training(estimator: BaseEstimator, X: Any, ids: Any = None) -> Matrix:
         )
 
     matrix = _symmetric(matrix, tolerance)
-    observed = matrix if sparse.issparse(matrix) else sparse.csr_array(~np.isnan(matrix))
-    n_pieces, piece = csgraph.connected_components(observed, directed=False)
+    shares = count_pairs(matrix) / (n - 1)
+    if shares.max() < 1 and shares.min() < 0.5:  # otherwise any two objects are linked directly or through a third
+        _refuse_pieces(matrix)
+    has_landmarks = np.sum(shares == 1) > 2 and np.median(shares) < 0.5
+    if has_landmarks or shares.mean() < DENSE_SHARE:
+        matrix = _without_diagonal(to_sparse(matrix))
+        if np.ptp(matrix.data) == 0:
+            raise ValueError('All stored distances are equal. For a neighbour graph, ask for mode="distance".')
+    elif sparse.issparse(matrix):
+        matrix = to_dense(matrix)
+        np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def _refuse_pieces(matrix: Matrix) -> None:
+    n_pieces, piece = csgraph.connected_components(to_sparse(matrix), directed=False)
     if n_pieces > 1:
         apart = np.flatnonzero(piece != np.bincount(piece).argmax())
         raise ValueError(
             f"The matrix falls into {n_pieces} unconnected pieces: no observed distance leads from the largest to rows "
             f"{apart[:10].tolist()}{' and others' * (len(apart) > 10)}."
         )
-    shares = np.diff(observed.indptr) / (n - 1)
-    has_landmarks = np.sum(shares == 1) > 2 and np.median(shares) < 0.5
-    if has_landmarks or shares.mean() < DENSE_SHARE:
-        matrix = to_sparse(matrix)
-        if np.ptp(matrix.data) == 0:
-            raise ValueError('All stored distances are equal. For a neighbour graph, ask for mode="distance".')
-        return matrix
-    matrix = to_dense(matrix)
-    np.fill_diagonal(matrix, 0)
-    return matrix
+
+
+def _without_diagonal(matrix: Matrix) -> Matrix:
+    listed = matrix.tocoo()
+    rows, columns, values = (x[listed.row != listed.col] for x in (*listed.coords, listed.data))
+    return sparse.csr_array((values, (rows, columns)), matrix.shape)
 
 
 def _symmetric(matrix: Matrix, tolerance: float) -> Matrix:
-    """The mean of what is known of each pair, with the diagonal missing."""
-    if sparse.issparse(matrix):
-        listed = matrix.tocoo()
-        rows, columns, values = (x[listed.row != listed.col] for x in (*listed.coords, listed.data))
-        mean = _averaged(np.r_[rows, columns], np.r_[columns, rows], np.r_[values, values], matrix.shape)
-        gaps = abs(sparse.csr_array((mean[rows, columns] - values, (rows, columns)), matrix.shape))
-    else:
-        if len(matrix) > 2 and np.triu(matrix, 1).any() != np.tril(matrix, -1).any():
-            raise ValueError(
-                "One triangle of the matrix is all zeros. Mirror the other one, or mark it missing with NaN."
-            )
-        mean = (np.fmin(matrix, matrix.T) + np.fmax(matrix, matrix.T)) / 2
-        np.fill_diagonal(mean, np.nan)
-        gaps = np.nan_to_num(np.abs(mean - matrix))
-    if (gap := 2 * gaps.max()) > tolerance:
-        row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+    """The mean of what is known of each pair."""
+    mean, gap, row, column = (_symmetric_sparse if sparse.issparse(matrix) else _symmetric_dense)(matrix)
+    if gap > tolerance:
         message = f"The matrix is not symmetric, and was averaged. Rows {row} and {column} disagree most, by {gap:g}."
         warnings.warn(message, stacklevel=4)
     return mean
+
+
+def _symmetric_sparse(matrix: Matrix) -> tuple[Matrix, float, int, int]:
+    """The mean, and the size and place of the worst disagreement."""
+    listed = _without_diagonal(matrix).tocoo()
+    rows, columns, values = *listed.coords, listed.data
+    mean = _averaged(np.r_[rows, columns], np.r_[columns, rows], np.r_[values, values], matrix.shape)
+    gaps = abs(sparse.csr_array((mean[rows, columns] - values, (rows, columns)), matrix.shape))
+    row, column = divmod(gaps.argmax(), gaps.shape[1])
+    return mean, 2 * gaps.max(), row, column
+
+
+def _symmetric_dense(matrix: Array) -> tuple[Array, float, int, int]:
+    """Likewise. It goes through the upper triangle a few rows at a time, and copies the matrix only to change it."""
+    mean, worst, filled = matrix, (0.0, 0, 0), np.zeros(2, bool)
+    for rows in row_slices(len(matrix)):
+        upper, lower = matrix[rows, rows.start :], matrix[rows.start :, rows].T.copy()
+        filled |= [np.triu(upper, 1).any(), np.triu(lower, 1).any()]
+        if np.array_equal(upper, lower, equal_nan=True) and not upper.diagonal().any():
+            continue
+        gaps, both = np.nan_to_num(np.abs(upper - lower)), (np.fmin(upper, lower) + np.fmax(upper, lower)) / 2
+        row, column = divmod(int(gaps.argmax()), gaps.shape[1])
+        worst = max(worst, (gaps.max(), rows.start + row, rows.start + column), key=itemgetter(0))
+        np.fill_diagonal(both, 0)
+        mean = matrix.copy() if mean is matrix else mean
+        mean[rows, rows.start :], mean[rows.start :, rows] = both, both.T
+    if len(matrix) > 2 and filled[0] != filled[1]:
+        raise ValueError("One triangle of the matrix is all zeros. Mirror the other one, or mark it missing with NaN.")
+    return mean, *worst
 
 
 def read_new(estimator: BaseEstimator, X: Any, ids: Any, *, as_sparse: bool) -> Matrix:

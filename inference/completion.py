@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from latentia.inference.observed import Matrix, one_thread, row_sums, to_dense
+from latentia.inference.observed import Matrix, by_rows, count_seen, one_thread, row_slices, row_sums, to_dense
 from latentia.inference.rows import RowModel, Screen
 from latentia.models.parts import Array
 
@@ -16,10 +16,14 @@ MOST_GAPS = 250
 """Filling a row costs the cube of its gaps, so a matrix with many gets fewer anchors."""
 
 
-def fingerprint(rows: Array) -> Array:
+def fingerprint(rows: Matrix) -> Array:
     """A number for each object that depends on no order, so that sorting by it undoes any shuffle."""
-    roots = np.sqrt(np.nan_to_num(rows))
-    return roots @ roots.mean(0) / rows.shape[1]
+
+    def roots(block: Array) -> Array:
+        return np.sqrt(np.fmax(block, 0))
+
+    mean = sum(roots(rows[some]).sum(0) for some in row_slices(rows.shape[0])) / rows.shape[0]
+    return by_rows(lambda block: roots(block) @ mean, rows) / rows.shape[1]
 
 
 class Rows(NamedTuple):
@@ -57,7 +61,7 @@ class Completion(NamedTuple):
             )
 
         # The best-observed objects; among equals, an even spread.
-        order, gaps = np.argsort(fingerprint(matrix)), np.isnan(matrix).mean(1)
+        order, gaps = np.argsort(fingerprint(matrix)), 1 - count_seen(matrix) / matrix.shape[1]
         size = int(MOST_GAPS / max(gaps.mean(), MOST_GAPS / DENSE_ANCHORS))
         order = order[np.argsort(np.arange(len(order)) * size % len(order), kind="stable")]
         anchors = np.sort(order[np.argsort(gaps[order], kind="stable")[:size]])
@@ -66,12 +70,16 @@ class Completion(NamedTuple):
         if robust:
             screen, block = Screen.fit(observed[anchors])
             outlier_share = 1 - np.isfinite(block).sum() / np.isfinite(screen.block).sum()
-            rest = np.setdiff1d(np.arange(len(matrix)), anchors)
-            observed[anchors], observed[rest] = block, screen.clean(observed[rest])
+            rest = np.setdiff1d(np.arange(len(observed)), anchors)
+            observed[anchors] = block
+            for some in row_slices(len(rest)):
+                observed[rest[some]] = screen.clean(observed[rest[some]])
         for power in powers:
             rows = observed ** (2 * power)
             models[power], rows[anchors] = RowModel.fit(rows[anchors])
-            squares[power] = models[power].fill(rows)
+            for some in row_slices(len(rows)):
+                rows[some] = models[power].fill(rows[some])
+            squares[power] = rows
         return cls(anchors, powers, models, screen, outlier_share), Rows(observed, squares)
 
     def apply(self, matrix: Matrix) -> Rows:

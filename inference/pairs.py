@@ -157,7 +157,7 @@ class DensePairs(Pairs):
     @classmethod
     def cut(cls, matrix: Matrix, size: int, transform: Callable[[Array], Array]) -> Self:
         height = min(size, 32 if jax.default_backend() == "cpu" else 256 * math.ceil(size / 8192))
-        n, width = len(matrix), height + size // 2
+        n, width = matrix.shape[0], height + size // 2
         distances = np.full((math.ceil(size / height), height, width), np.nan, jnp.result_type(float))
         for block, start in zip(distances, range(0, n, height), strict=False):
             rows, columns = np.arange(start, min(start + height, n)), (start + np.arange(width)) % size

@@ -9,13 +9,13 @@ from scipy.sparse import csgraph
 
 from latentia.inference.completion import Completion, Rows, fingerprint
 from latentia.inference.members import Members, Variant
-from latentia.inference.observed import Matrix, mapped, one_thread, row_sums
+from latentia.inference.observed import Matrix, by_rows, count_seen, one_thread
 from latentia.models.parts import Array
 
 FOLDS = 10
 MOST_HELD_OUT = 5000
 """Folds stop once this many objects have been scored."""
-BLOCK = 2048
+BLOCK = 1024
 PENALTY = 32.0
 """Each weight has a normal prior of deviation 1/8."""
 LONE_PENALTY = 1.0
@@ -153,6 +153,8 @@ class Stack(NamedTuple):
     @one_thread
     def score(self, matrix: Matrix) -> Array:
         """log p(class | object) under equal class priors, up to a constant; zero for an object without distances."""
-        blocks = (self.completion.apply(matrix[start : start + BLOCK]) for start in range(0, matrix.shape[0], BLOCK))
-        scores = np.concatenate([np.tensordot(self.weights, self.members.score(rows), 1) for rows in blocks])
-        return scores * (row_sums(mapped(np.isfinite, matrix)) > 0)[:, None]
+
+        def score(block: Matrix) -> Array:
+            return np.tensordot(self.weights, self.members.score(self.completion.apply(block)), 1)
+
+        return by_rows(score, matrix, BLOCK) * (count_seen(matrix) > 0)[:, None]
