@@ -1,8 +1,10 @@
 """The classifier for dissimilarities."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
@@ -15,15 +17,17 @@ from latentia.inference.alignment import align
 from latentia.inference.batches import join_rows
 from latentia.inference.distance_novelty import DistanceNovelty
 from latentia.inference.distance_prediction import DistancePredictor
+from latentia.inference.distance_sampler import DistanceProblem
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
-from latentia.inference.observed import Matrix, mapped, rescaled, row_slices, row_sums, rows_of, upper_pairs, values_of
-from latentia.inference.problem import Draw
-from latentia.inference.variants import Selection
+from latentia.inference.observed import Matrix, mapped, rescaled, row_slices, row_sums, rows_of, upper_pairs
+from latentia.inference.pairs import SparsePairs
+from latentia.inference.problem import Draw, Posterior
+from latentia.inference.variants import Selection, Survey
 from latentia.labels import encode_groups
 from latentia.matrices import expand_condensed, read_new, read_training, refuse_similarities, typical_distance
 from latentia.memory import require_for_draws, require_for_matrix
-from latentia.models.distances import DistanceError
+from latentia.models.distances import DistanceError, DistanceModel, distance_program
 from latentia.models.parts import Array, require_count
 from latentia.models.populations import Gaussian, Population
 from latentia.report import (
@@ -89,38 +93,55 @@ class DissimilarityClassifier(LatentClassifier):
         matrix = read_training(self, X, self.ids_)
         labels = self._begin_fit(align_values(y, self.ids_, "y"), matrix.shape[0])
         groups = encode_groups(align_values(groups, self.ids_, "groups"), len(labels))
-        dim, population, error = self._declared()
         self.unit_, self._sparse = typical_distance(matrix), sparse.issparse(matrix)
         scaled = rescaled(matrix, self.unit_)
-
-        selection = Selection.build(scaled, labels, groups, dim, population, error)
-        refuse_similarities(selection.spectrum.eigenvalues)
-        self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
-        self.non_euclidean_, self.outlier_share_ = selection.spectrum.non_euclidean, selection.completion.outlier_share
         self._grouped, self._novelty = len(np.unique(groups)) < len(groups), DistanceNovelty.build(scaled, groups)
-        self._choice = describe_choice(selection, self._grouped)
-        alone = None if selection.stacked else selection.training.variants.index(selection.leader)
-        self._held_out_scores = selection.ranking.held_out.combined(len(labels), alone)
 
-        problem = selection.problem(scaled)
-        if self.inference is None:
-            self._engine = _default_engine(matrix, self.n_components_, selection.stacked)
-        require_for_draws(len(labels), self.n_components_, self._engine)
-        sampled, posterior = self._engine.run(problem, self._seed, selection.population)
-        posterior = align(posterior, problem.coordinates[: len(labels)])
-        self._model, self.program_ = sampled.model, sampled.program
-        self._predictor = DistancePredictor.build(sampled.model.error, posterior)
+        problem, posterior, drawn = self._sample(scaled, groups)
+        self._model, self._predictor = problem.model, DistancePredictor.build(problem.model.error, posterior)
         self.idata_ = inference_data(
             self._variables(posterior.draws),
             predictions=self._drawn_classes(posterior.draws),
             sample_stats=sampler_statistics(posterior.draws),
             **_data_groups(*upper_pairs(matrix)),
         )
+        self.program_ = program_of(self)
+        return self._end_fit(labels, drawn, [("", problem, posterior)], partial(rows_of, matrix))
+
+    def _select(self, scaled: Matrix, groups: Array) -> Selection:
+        dim, population, error = self._declared()
+        survey = Survey.build(scaled, dim, error)
+        refuse_similarities(survey.spectrum.eigenvalues)
+        self.non_euclidean_, self.outlier_share_ = survey.spectrum.non_euclidean, survey.completion.outlier_share
+
+        selection = Selection.build(survey, self._labels, groups, dim, population)
+        self.n_components_, self.variants_ = selection.leader.dim, variants_table(selection)
+        self._choice = describe_choice(selection, self.variants_, self._grouped)
+        alone = None if selection.stacked else selection.training.variants.index(selection.leader)
+        self._held_out_scores = selection.ranking.held_out.combined(len(groups), alone)
+        return selection
+
+    def _sample(self, scaled: Matrix, groups: Array) -> tuple[DistanceProblem, Posterior, Array]:
+        """The leader, without its pairs; its posterior; and the (chain, draw, object) labels that are believed.
+
+        The anchors' rows and the pairs are each about as large as the matrix, and go as soon as they can.
+        """
+        selection, labels = self._select(scaled, groups), self._labels
+        problem, population, stacked = selection.problem(scaled), selection.population, selection.stacked
+        if self.inference is None:
+            self._engine = _default_engine(problem, stacked)
+        require_for_draws(len(labels), self.n_components_, self._engine)
 
         # Labels that meet in their pairs' scales are best inferred jointly, and then tell the stack of those scales.
-        drawn = labels[None, None] if selection.stacked and not problem.labels_couple else posterior.draws.labels
-        self._stack = selection.stack(stats.mode(drawn, axis=(0, 1)).mode) if selection.stacked else None
-        return self._end_fit(labels, drawn, [("", sampled, posterior)], partial(rows_of, matrix))
+        restack = selection.stack if stacked and problem.labels_couple else None
+        self._stack = selection.stack(labels) if stacked and restack is None else None
+        del selection
+        problem, posterior = self._engine.run(problem, self._seed, population)
+        posterior = align(posterior, problem.coordinates[: len(labels)])
+        drawn = posterior.draws.labels if self._stack is None else labels[None, None]
+        if restack is not None:
+            self._stack = restack(stats.mode(drawn, axis=(0, 1)).mode)
+        return problem.replace(pairs=None), posterior, drawn
 
     def _declared(self) -> tuple[int | None, Population | None, DistanceError]:
         if not (isinstance(self.n_components, str) and self.n_components == "auto"):
@@ -207,9 +228,22 @@ def _data_groups(first: Array, second: Array, distances: Array) -> dict[str, dic
     return {"observed_data": {"distances": Variable(distances, pair)}, "constant_data": ends}
 
 
-def _default_engine(matrix: Matrix, dim: int, stacked: bool) -> Gibbs:
+def program_of(model: DissimilarityClassifier) -> Callable[[], None]:
+    """It shares its data with `idata_`, and converts them only when it runs."""
+    ends, observed = model.idata_["constant_data"], model.idata_["observed_data"]["distances"].values
+    pairs = ends["first"].values, ends["second"].values, observed
+    return partial(_program, model._model, model.unit_, pairs, model._labels)
+
+
+def _program(model: DistanceModel, unit: float, pairs: tuple[Array, ...], labels: Array) -> None:
+    first, second, observed = pairs
+    distances = model.error.transform(observed.astype(float) / unit).astype(jnp.result_type(float))
+    distance_program(model, first.astype(int), second.astype(int), distances, labels)
+
+
+def _default_engine(problem: DistanceProblem, stacked: bool) -> Gibbs:
     """A budget of sweeps that shrinks as they get dearer. It is a tenth as large when a stack makes the predictions."""
-    pairs = values_of(matrix).size * (dim if sparse.issparse(matrix) else 1)
-    work = 2e5 + pairs + matrix.shape[0] * dim**3 / 32
+    n, dim = problem.n_objects, problem.model.dim
+    work = 2e5 + (problem.degrees.sum() * dim if isinstance(problem.pairs, SparsePairs) else n**2) + n * dim**3 / 32
     sweeps = int(np.clip((6e8 if stacked else 6e9) / work, 60, 10_000))
     return Gibbs(warmup=min(200, sweeps // 2), max_sweeps=sweeps)

@@ -73,7 +73,7 @@ def refuse_similarities(eigenvalues: Array) -> None:
 
 
 def read_training(estimator: BaseEstimator, X: Any, ids: Any = None) -> Matrix:
-    """A symmetric matrix: dense with a zero diagonal, or sparse with none. It may be `X` itself, so leave it as it is."""
+    """A symmetric matrix: dense with a zero diagonal, or sparse with none. It may be `X` itself, not a copy."""
     matrix = _read(estimator, expand_condensed(X), ids=ids, reset=True, ensure_min_samples=2)
     n, own = matrix.shape[0], np.nan_to_num(matrix.diagonal())
     if matrix.shape[1] == n and own.any() and np.median(own) >= np.nanmedian(values_of(matrix)):
@@ -164,5 +164,12 @@ def _symmetric_dense(matrix: Array) -> tuple[Array, float, int, int]:
 
 def read_new(estimator: BaseEstimator, X: Any, ids: Any, *, as_sparse: bool) -> Matrix:
     """(new object, training object) distances, of the same kind as the training matrix."""
-    matrix = _non_negative(_read(estimator, X, ids=ids, reset=False), ids)
+    try:
+        matrix = _read(estimator, X, ids=ids, reset=False)
+    except ValueError as error:
+        if "features, but" not in str(error):
+            raise
+        hint = f"Pass the distances from each new object (rows) to the {estimator.n_features_in_} training objects."
+        raise ValueError(f"{error} {hint}") from None
+    matrix = _non_negative(matrix, ids)
     return to_sparse(matrix) if as_sparse else to_dense(matrix)

@@ -81,22 +81,25 @@ def variants_table(selection: Selection) -> pd.DataFrame:
     return table.sort_values("log_loss", kind="stable", ignore_index=True)
 
 
-def describe_choice(selection: Selection, grouped: bool) -> list[str]:
-    table, loss = variants_table(selection), selection.ranking.stacked_loss
+def describe_choice(selection: Selection, table: pd.DataFrame, grouped: bool) -> list[str]:
     lines = [
-        f"non-Euclidean share of the spectrum: {selection.spectrum.non_euclidean:.1%}",
-        f"pairs screened out as gross outliers: {selection.completion.outlier_share:.1%}",
+        f"non-Euclidean share of the spectrum: {selection.survey.spectrum.non_euclidean:.1%}",
+        f"pairs screened out as gross outliers: {selection.survey.completion.outlier_share:.1%}",
         f"probabilities: from {'the weighted stack of variants' if selection.stacked else 'the sampled model'}",
     ]
     if len(table) == 1:
         return lines
-    if np.isnan(loss):
+    if table["log_loss"].isna().all():
         return [*lines, "no label could be held out, so the simplest variant that spans the spectrum is sampled"]
+    # Beyond the matrix's rank, more dimensions only repeat a variant.
+    repeated = table.duplicated(["population", "scale", "power", "log_loss"])
     return [
         *lines,
         f"variants by the log loss of held-out {'groups' if grouped else 'objects'}; sampled is the best with at most"
         f" {MOST_SAMPLED} coordinates, or a simpler one that does about as well:",
-        table[table["sampled"] | (table.index < 8)].to_string(index=False, float_format="{:.3f}".format),
+        table[table["sampled"] | (~repeated & ((~repeated).cumsum() <= 8))].to_string(
+            index=False, float_format="{:.3f}".format
+        ),
     ]
 
 

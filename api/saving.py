@@ -10,14 +10,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from latentia.classifier import LatentClassifier
 from latentia.columns import Columns
 from latentia.declarations import Writer, vocabulary
-from latentia.dissimilarity_classifier import DissimilarityClassifier
+from latentia.dissimilarity_classifier import DissimilarityClassifier, program_of
 from latentia.fingerprints import Fingerprint
 from latentia.inference.calibration import Calibration
 from latentia.inference.completion import Completion
@@ -35,11 +34,10 @@ from latentia.inference.stacking import Stack
 from latentia.inputs import reading
 from latentia.model_files import OWN, Contents, arrays_of, groups_of, idata_of, read_file, write_file
 from latentia.models import altimetry
-from latentia.models.distances import DistanceModel, distance_program
+from latentia.models.distances import DistanceModel
 from latentia.models.forward import Curve
 from latentia.models.identity import Features, Resolution
 from latentia.models.mixture import Mixture
-from latentia.models.parts import Array
 from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel
 from latentia.models.transients import LightCurve
@@ -241,12 +239,4 @@ def _distance_state(model: Any) -> dict[str, Any]:
 def _restore_distances(model: DissimilarityClassifier, state: dict[str, Any]) -> None:
     model.n_components_ = model._model.dim
     model._predictor = DistancePredictor(model._model.error, pad_objects(state["snapshots"]), state["prior_precision"])
-    ends, observed = model.idata_["constant_data"], model.idata_["observed_data"]["distances"].values
-    pairs = ends["first"].values, ends["second"].values, observed
-    model.program_ = partial(_distance_program, model._model, model.unit_, pairs, model._labels)
-
-
-def _distance_program(model: DistanceModel, unit: float, pairs: tuple[Array, ...], labels: Array) -> None:
-    first, second, observed = pairs
-    distances = model.error.transform(observed.astype(float) / unit).astype(jax.numpy.result_type(float))
-    distance_program(model, first.astype(int), second.astype(int), distances, labels)
+    model.program_ = program_of(model)

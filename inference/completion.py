@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -33,8 +34,8 @@ class Rows(NamedTuple):
     squares: dict[float, Array]  # for each power, (distance ** power) ** 2 without gaps
 
     def take(self, rows: Array, columns: Array) -> "Rows":
-        cut = np.ix_(rows, columns)
-        return Rows(self.observed[cut], {power: squares[cut] for power, squares in self.squares.items()})
+        """`columns` is a mask."""
+        return jax.tree.map(lambda values: values[rows].compress(columns, 1), self)
 
 
 class Completion(NamedTuple):

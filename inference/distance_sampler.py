@@ -78,7 +78,7 @@ class DistanceProblem(Problem):
         points = stress_scaling(pairs, degrees, start, model.dim)
         errors = dict.fromkeys(model.error.with_defaults(tails=tails).resolve() for tails in TAILS)
         fits = [estimate_scales(error, model.n_classes, pairs, labels, points) for error in errors]
-        _, error, excess = min(fits, key=itemgetter(0))
+        _, error, excess = max(fits, key=itemgetter(0))
         population = model.population.resolve(np.zeros(model.dim), max(float(points[:n].var()), 1e-6))
         model, unknown = (
             model.replace(error=error, population=population),
@@ -103,7 +103,7 @@ class DistanceProblem(Problem):
             centres = matmul(members, points) / members.sum(1, keepdims=True)
             labels = jnp.where(labels == UNLABELLED, cross_lengths(points, centres).argmin(1), labels)
         population = initial_population(key, model.population, model.n_classes, points, labels)
-        work = Work(jnp.log(0.2), self._count_within(labels))
+        work = Work(jnp.log(0.5), self._count_within(labels))
         stats = {"acceptance_rate": jnp.zeros(()), "step_size": jnp.zeros(()), "n_steps": jnp.zeros((), int)}
         return State(points, self.noise, population, work, stats)
 

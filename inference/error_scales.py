@@ -1,5 +1,6 @@
 """The scales of the distances' error, given the coordinates: their mode, and an exact update."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,12 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import logistic
-from scipy import optimize
+from numpyro.distributions import biject_to
 
 from latentia.inference.pairs import Block, Pairs, with_slope
 from latentia.inference.random import accept, shift
 from latentia.models.distances import DistanceError
 from latentia.models.parts import Array
+
+MAX_STEPS = 60
+SPREAD = 0.6
+"""The scale of the logistic distribution that is most like a standard normal."""
 
 
 class Expansion(NamedTuple):
@@ -21,6 +26,12 @@ class Expansion(NamedTuple):
     value: Array
     slope: Array
     bend: Array
+
+
+def _derivatives(function: Callable[[Array], Array], values: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function's values, and its first two derivatives."""
+    (value, slope), (_, bend) = with_slope(partial(with_slope, function), values)
+    return value, slope, bend
 
 
 def _by_scale(error: DistanceError, scales: Array, labels: tuple[Array, Array], values: Array) -> Array:
@@ -39,54 +50,64 @@ def _stretched(error: DistanceError, scales: Array, block: Block, stretch: Array
     return error.log_density(observed + stretch * observed, true + stretch * true, 1.0)
 
 
-def _expand(error: DistanceError, scales: Array, block: Block, stretch: Array) -> Expansion:
-    """For each pair. The value leaves out the log of the scale."""
-    (value, slope), (_, bend) = with_slope(partial(with_slope, partial(_stretched, error, scales, block)), stretch)
-    slope *= 1 + stretch
-    return Expansion(value, -1 - slope, slope + (1 + stretch) ** 2 * bend)
+def expand(
+    error: DistanceError, pairs: Pairs, labels: Array, points: Array, excess: Array, moved: Array | None = None
+) -> Expansion:
+    """At this excess over the floor; or at a `moved` one, with the value counted from the first.
+
+    Pairs whose scale is in doubt, for want of a label, are left out.
+    """
+    scales = error.floor + excess
+    stretches = 0 * scales if moved is None else (scales - (error.floor + moved)) / (error.floor + moved)
+    log_factors = -jnp.log(scales) if moved is None else jnp.log1p(stretches)
+
+    def sums(block: Block) -> Expansion:
+        density = partial(_stretched, error, scales, block)
+        stretch = 0.0 if moved is None else error.of_pairs(stretches, *block.labels)
+        value, slope, bend = _derivatives(density, stretch)
+        value = (value if moved is None else value - density(0.0)) + error.of_pairs(log_factors, *block.labels)
+        terms = value, -1 - (1 + stretch) * slope, (1 + stretch) * (slope + (1 + stretch) * bend)
+        known = (error.scale == "shared") | (jnp.minimum(*block.labels) >= 0)
+        return Expansion(*(_by_scale(error, scales, block.labels, block.seen(known * x)) for x in terms))
+
+    return pairs.total(sums, labels, points)
+
+
+def _newton(error: DistanceError, excess: Array, likelihood: Expansion) -> tuple[Array, Array, Array]:
+    """On the prior's unconstrained scale: the log posterior, a step towards its mode, and its width."""
+
+    def log_posterior(step: Array) -> Array:
+        moved, log_prior = shift(error.prior, excess, step)
+        change = jnp.log((error.floor + moved) / (error.floor + excess))
+        return log_prior + likelihood.slope * change + likelihood.bend * change**2 / 2
+
+    _, slope, bend = _derivatives(log_posterior, jnp.zeros_like(excess))
+    information = jnp.maximum(-bend, 0.5)
+    # A longer step could overshoot to somewhere worse, and be refused for ever.
+    step = jnp.clip(slope / information, -0.5, 0.5)
+    return likelihood.value + shift(error.prior, excess, 0.0)[1], step, information**-0.5
+
+
+@partial(jax.jit, static_argnums=1)
+def _start(error: DistanceError, n_scales: int) -> Array:
+    """About a tenth of the typical distance, or whatever place the prior's support has for that."""
+    return biject_to(error.prior.support)(jnp.full(n_scales, np.log(0.1), float))
 
 
 @jax.jit
-def _loss(log_excess: Array, error: DistanceError, pairs: Pairs, labels: Array, points: Array) -> tuple[Array, Array]:
-    """With its gradient. Pairs whose scale is in doubt are left out."""
-    scales = error.floor + jnp.exp(log_excess)
-
-    def sums(block: Block) -> tuple[Array, Array]:
-        known = (error.scale == "shared") | (jnp.minimum(*block.labels) >= 0)
-        density = error.log_density(block.observed, block.lengths[0], error.of_pairs(scales, *block.labels))
-        slopes = block.seen(known * _expand(error, scales, block, 0.0).slope)
-        return block.seen(known * density).sum(), _by_scale(error, scales, block.labels, slopes)
-
-    value, slopes = pairs.total(sums, labels, points)
-    log_prior, pull = with_slope(lambda x: error.prior.log_prob(jnp.exp(x)) + x, log_excess)
-    return -value - log_prior.sum(), -slopes * jnp.exp(log_excess) / scales - pull
+def _climb(error: DistanceError, pairs: Pairs, labels: Array, points: Array, excess: Array) -> tuple[Array, ...]:
+    height, step, width = _newton(error, excess, expand(error, pairs, labels, points, excess))
+    return height.sum(), shift(error.prior, excess, step)[0], (jnp.abs(step) < width / 100 + 1e-6).all()
 
 
 def estimate_scales(error: DistanceError, n_classes: int, *data: Any) -> tuple[float, DistanceError, Array]:
-    """The loss, the error model, and its scales' excess over the floor, at the mode for fixed coordinates."""
-
-    def loss(log_excess: Array) -> tuple[Array, ...]:
-        return tuple(np.asarray(x, float) for x in _loss(log_excess, error, *data))
-
-    start = np.full(error.n_scales(n_classes), np.log(0.1))
-    best = optimize.minimize(loss, start, jac=True, bounds=[(-20, 5)] * len(start), options={"ftol": 1e-7})
-    return best.fun, error, np.exp(best.x)
-
-
-def expand_change(
-    error: DistanceError, pairs: Pairs, labels: Array, points: Array, excess: Array, moved: Array | None = None
-) -> Expansion:
-    """At the moved scales, with the value counted from the present ones."""
-    scales = error.floor + excess
-    stretches = 0 * scales if moved is None else (scales - (error.floor + moved)) / (error.floor + moved)
-    log_stretches = jnp.log1p(stretches)
-
-    def sums(block: Block) -> Expansion:
-        found = _expand(error, scales, block, 0.0 if moved is None else error.of_pairs(stretches, *block.labels))
-        change = found.value - _stretched(error, scales, block, 0.0) + error.of_pairs(log_stretches, *block.labels)
-        return Expansion(*(_by_scale(error, scales, block.labels, block.seen(x)) for x in (change, *found[1:])))
-
-    return pairs.total(sums, labels, points)
+    """The log posterior, the error model, and its scales' excess over the floor, at the mode for fixed coordinates."""
+    excess = _start(error, error.n_scales(n_classes))
+    for _ in range(MAX_STEPS):
+        height, excess, settled = jax.device_get(_climb(error, *data, excess))
+        if settled:
+            break
+    return height, error, excess
 
 
 def update_scales(key: Array, error: DistanceError, pairs: Pairs, labels: Array, points: Array, excess: Array) -> Array:
@@ -95,19 +116,10 @@ def update_scales(key: Array, error: DistanceError, pairs: Pairs, labels: Array,
     The proposal is logistic: with normal tails, a chain that starts far out would never be let in.
     """
     noise_key, accept_key = jax.random.split(key)
-
-    def newton(excess: Array, likelihood: Expansion) -> tuple[Array, Array, Array]:
-        """On the prior's unconstrained scale: the log prior, and the proposal's centre and width."""
-        along = partial(with_slope, partial(shift, error.prior, excess))
-        ((_, log_prior), (pace, pull)), (_, (_, bend)) = with_slope(along, jnp.zeros_like(excess))
-        pace /= error.floor + excess
-        information = jnp.maximum(-likelihood.bend, 0) * pace**2 + jnp.maximum(-bend, 0) + 0.5
-        return log_prior, jnp.clip((likelihood.slope * pace + pull) / information, -1, 1), 0.6 / jnp.sqrt(information)
-
-    log_prior, *forth = newton(excess, expand_change(error, pairs, labels, points, excess))
-    step = forth[0] + forth[1] * jax.random.logistic(noise_key, excess.shape)
+    here = expand(error, pairs, labels, points, excess)._replace(value=0.0)
+    before, centre, width = _newton(error, excess, here)
+    step = centre + SPREAD * width * jax.random.logistic(noise_key, excess.shape)
     moved = shift(error.prior, excess, step)[0]
-    change = expand_change(error, pairs, labels, points, excess, moved)
-    moved_prior, *back = newton(moved, change)
-    log_ratio = change.value + moved_prior - log_prior + logistic.logpdf(-step, *back) - logistic.logpdf(step, *forth)
-    return jnp.where(accept(accept_key, log_ratio), moved, excess)
+    after, back, back_width = _newton(error, moved, expand(error, pairs, labels, points, excess, moved))
+    log_proposals = logistic.logpdf(-step, back, SPREAD * back_width) - logistic.logpdf(step, centre, SPREAD * width)
+    return jnp.where(accept(accept_key, after - before + log_proposals), moved, excess)

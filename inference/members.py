@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from scipy import linalg, special
-from sklearn.metrics import euclidean_distances
+from scipy.spatial.distance import cdist
 
 from latentia.inference.batches import map_blocks
 from latentia.inference.completion import Rows
 from latentia.inference.mds import ClassicalScaling
+from latentia.inference.observed import by_rows, row_slices
 from latentia.models.distances import DistanceError
 from latentia.models.parts import Array
 
@@ -27,6 +28,21 @@ class Variant(NamedTuple):
     dim: int
     clustered: bool  # a Dirichlet process, not a Gaussian
     error: DistanceError
+
+
+class Seen(NamedTuple):
+    """The part of the training data that a fit may see. The rows are shared between folds, and not copied."""
+
+    rows: Rows
+    objects: Array  # their rows, in the order of the fit
+    columns: Array  # a mask
+    anchors: Array  # which of the objects each of those columns is
+    labels: Array  # the objects'
+
+    def embed(self, power: float, most_axes: int) -> tuple[ClassicalScaling, Array]:
+        squares = self.rows.squares[power]
+        scaling = ClassicalScaling.fit(squares[self.objects[self.anchors]].compress(self.columns, 1), most_axes)
+        return scaling, by_rows(lambda some: scaling.place(squares[some].compress(self.columns, 1)), self.objects)
 
 
 class Classes(NamedTuple):
@@ -48,7 +64,7 @@ class Classes(NamedTuple):
         members = [own @ whiten for own in members]
         distinct = (np.unique(own.round(7), axis=0) for own in _thinned(members))
         centres = [own for own in distinct if len(own) > 1]
-        nearest = [np.partition(euclidean_distances(own, squared=True), 1)[:, 1] for own in centres]
+        nearest = [np.partition(_squared_distances(own, own), 1)[:, 1] for own in centres]
         return cls(whiten, members, (np.concatenate(nearest).mean() / dim if nearest else 1.0) + 1e-6)
 
     def gaussian(self, points: Array) -> Array:
@@ -70,9 +86,14 @@ class Classes(NamedTuple):
         scores = np.full((len(points), len(self.members)), -np.inf)
         for c, own in enumerate(_thinned(self.members)):
             if len(own):
-                squares = euclidean_distances(points, own, squared=True) / (CLUSTER_DF * self.width)
+                squares = _squared_distances(points, own) / (CLUSTER_DF * self.width)
                 scores[:, c] = special.logsumexp(-(CLUSTER_DF + dim) / 2 * np.log1p(squares), 1) - np.log(len(own))
         return scores
+
+
+def _squared_distances(first: Array, second: Array) -> Array:
+    """By a matrix product, which in many dimensions is several times as fast as `cdist`."""
+    return ((first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T).clip(0)
 
 
 def _thinned(members: list[Array]) -> list[Array]:
@@ -96,21 +117,23 @@ class Scales(NamedTuple):
     between: float
 
     @classmethod
-    def fit(cls, error: DistanceError, observed: Array, points: Array, labels: Array, anchors: Array) -> "Scales":
-        squares = (error.transform(observed) - euclidean_distances(points, points[anchors])) ** 2
-        squares[anchors, np.arange(len(anchors))] = np.nan
-        own, theirs = labels[:, None], labels[anchors]
-        known = (own >= 0) & (theirs >= 0) & ~np.isnan(squares)
-        index = np.broadcast_to(error.of_pairs(np.arange(error.n_scales(labels.max() + 1)), own, theirs), known.shape)
-        totals, counts = (
-            np.bincount(index[known], w, error.n_scales(labels.max() + 1)) for w in (squares[known], None)
-        )
+    def fit(cls, error: DistanceError, seen: Seen, points: Array) -> "Scales":
+        theirs, n_scales = seen.labels[seen.anchors], error.n_scales(seen.labels.max() + 1)
+        totals, counts = np.zeros((2, n_scales))
+        for some in row_slices(len(points)):
+            observed = seen.rows.observed[seen.objects[some]].compress(seen.columns, 1)
+            squares = (error.transform(observed) - cdist(points[some], points[seen.anchors])) ** 2
+            own, itself = seen.labels[some, None], np.arange(len(points))[some, None] == seen.anchors
+            known = (own >= 0) & (theirs >= 0) & ~itself & ~np.isnan(squares)
+            index = error.of_pairs(np.arange(n_scales), own, theirs)[known]
+            totals += np.bincount(index, squares[known], n_scales)
+            counts += np.bincount(index, None, n_scales)
         pooled = totals.sum() / max(counts.sum(), 1)
         scales = error.floor + np.sqrt((totals + pooled) / (counts + 1))
-        return cls(error, points[anchors], theirs, error.of_pairs(scales, theirs, theirs), scales[-1])
+        return cls(error, points[seen.anchors], theirs, error.of_pairs(scales, theirs, theirs), scales[-1])
 
     def score(self, observed: Array, points: Array, n_classes: int) -> Array:
-        true = euclidean_distances(points, self.anchors)
+        true = cdist(points, self.anchors)
         pairs = np.broadcast_arrays(self.error.transform(observed), true, self.within, self.between)
         gains = map_blocks(partial(_log_ratio, self.error), tuple(x.ravel() for x in pairs), 2**15).reshape(true.shape)
         return np.nan_to_num(gains) @ (self.labels[:, None] == np.arange(n_classes)).astype(float)
@@ -123,17 +146,18 @@ class Members(NamedTuple):
     scales: dict[tuple[DistanceError, int], Scales]
 
     @classmethod
-    def fit(cls, variants: list[Variant], rows: Rows, anchors: Array, labels: Array, n_classes: int) -> "Members":
-        """`anchors` says which row each column is. Unlabelled objects shape the coordinates only."""
-        most_axes, known = max(variant.dim for variant in variants), labels >= 0
-        scalings = {power: ClassicalScaling.fit(squares[anchors], most_axes) for power, squares in rows.squares.items()}
-        points = {power: scaling.place(rows.squares[power]) for power, scaling in scalings.items()}
+    def fit(cls, variants: list[Variant], seen: Seen, n_classes: int) -> "Members":
+        """Unlabelled objects shape the coordinates only."""
+        most_axes, labels, known = max(variant.dim for variant in variants), seen.labels, seen.labels >= 0
+        scalings, points = {}, {}
+        for power in {variant.error.power for variant in variants}:
+            scalings[power], points[power] = seen.embed(power, most_axes)
         classes = {
             (power, dim): Classes.fit(points[power][known, :dim], labels[known], n_classes)
             for power, dim in {(variant.error.power, variant.dim) for variant in variants}
         }
         scales = {
-            (error, dim): Scales.fit(error, rows.observed, points[error.power][:, :dim], labels, anchors)
+            (error, dim): Scales.fit(error, seen, points[error.power][:, :dim])
             for error, dim in {(variant.error, variant.dim) for variant in variants if variant.error.scale != "shared"}
         }
         return cls(variants, scalings, classes, scales)

@@ -1,21 +1,24 @@
 """Choosing and stacking variants of the distance model by how well they predict held-out labels."""
 
 from collections.abc import Iterator
+from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse, special
 from scipy.sparse import csgraph
 
-from latentia.inference.completion import Completion, Rows, fingerprint
-from latentia.inference.members import Members, Variant
-from latentia.inference.observed import Matrix, by_rows, count_seen, one_thread
+from latentia.inference.completion import Completion, Rows
+from latentia.inference.members import Members, Seen, Variant
+from latentia.inference.observed import Matrix, by_rows, count_seen, one_thread, row_slices
+from latentia.inference.threads import in_threads
 from latentia.models.parts import Array
 
 FOLDS = 10
 MOST_HELD_OUT = 5000
 """Folds stop once this many objects have been scored."""
-BLOCK = 1024
+MOST_THREADS = 4
+"""Each fold in progress takes up to 100 MB."""
 PENALTY = 32.0
 """Each weight has a normal prior of deviation 1/8."""
 LONE_PENALTY = 1.0
@@ -35,7 +38,9 @@ def deal_folds(keys: Array, labels: Array, groups: Array, n_folds: int = FOLDS) 
 def join_twins(groups: Array, rows: Array) -> Array:
     """Objects with identical rows go in one group, or each would give away the other's label."""
     groups = np.unique(groups, return_inverse=True)[1]
-    twins = np.unique(np.nan_to_num(rows, nan=-1).round(9), axis=0, return_inverse=True)[1]
+    # Adding zero turns -0.0 into 0.0.
+    digests = [blake2b(np.where(np.isnan(row), -1, row).round(9) + 0.0).digest() for row in rows]
+    twins = np.unique(digests, return_inverse=True)[1]
     n = len(groups)
     links = sparse.coo_array((np.ones(n), (groups, n + twins)), (2 * n, 2 * n))
     return csgraph.connected_components(links, directed=False)[1][groups]
@@ -47,19 +52,21 @@ class Training(NamedTuple):
     anchors: Array
     labels: Array
     n_classes: int
+    keys: Array  # the rows' fingerprints
 
     def members(self, used: Array) -> Members:
         """Members that know only the objects marked `used`, as rows and as columns."""
-        order = np.argsort(fingerprint(self.rows.observed), kind="stable")
+        order = np.argsort(self.keys, kind="stable")
         order, columns = order[used[order]], used[self.anchors]
         place = np.zeros(len(used), int)
         place[order] = np.arange(len(order))
-        rows = self.rows.take(order, columns)
-        return Members.fit(self.variants, rows, place[self.anchors[columns]], self.labels[order], self.n_classes)
+        seen = Seen(self.rows, order, columns, place[self.anchors[columns]], self.labels[order])
+        return Members.fit(self.variants, seen, self.n_classes)
 
     def _folds(self, groups: Array) -> Iterator[tuple[Array, Array]]:
-        known, groups = self.labels >= 0, join_twins(groups, self.rows.observed)
-        folds = deal_folds(fingerprint(self.rows.observed)[known], self.labels[known], groups[known])
+        """The objects to fit, and those to score."""
+        known, groups, scored = self.labels >= 0, join_twins(groups, self.rows.observed), 0
+        folds = deal_folds(self.keys[known], self.labels[known], groups[known])
         for fold in np.unique(folds):
             used = ~np.isin(groups, groups[known][folds == fold])
             # An object can't be scored when its whole class is held out, or when the rest give no axis to place it on.
@@ -67,15 +74,19 @@ class Training(NamedTuple):
             block = self.rows.take(self.anchors[used[self.anchors]], used[self.anchors])
             if held.any() and all(squares.any() for squares in block.squares.values()):
                 yield used, held
+                if (scored := scored + held.sum()) >= MOST_HELD_OUT:
+                    return
 
     def held_out(self, groups: Array) -> "HeldOut":
         """Each fold is embedded afresh without its objects."""
-        scores, rows, folds = [np.zeros((len(self.variants), 0, self.n_classes))], np.arange(0), np.arange(0)
-        for fold, (used, held) in enumerate(self._folds(groups) if self.n_classes > 1 else ()):
-            scores.append(self.members(used).score(self.rows.take(held, used[self.anchors])))
-            rows, folds = np.r_[rows, np.flatnonzero(held)], np.r_[folds, np.full(held.sum(), fold)]
-            if len(rows) >= MOST_HELD_OUT:
-                break
+
+        def score(fold: tuple[Array, Array]) -> Array:
+            members, held, columns = self.members(fold[0]), np.flatnonzero(fold[1]), fold[0][self.anchors]
+            return np.hstack([members.score(self.rows.take(held[some], columns)) for some in row_slices(len(held))])
+
+        both = list(self._folds(groups)) if self.n_classes > 1 else []
+        scores = [np.zeros((len(self.variants), 0, self.n_classes)), *in_threads(score, both, MOST_THREADS)]
+        folds, rows = np.nonzero(np.reshape([held for _, held in both], (-1, len(self.labels))))
         counts = np.bincount(self.labels[self.labels >= 0])
         return HeldOut(np.concatenate(scores, 1), rows, folds, self.labels[rows], np.log(counts / counts.sum()))
 
@@ -128,16 +139,15 @@ class HeldOut(NamedTuple):
 class Ranking(NamedTuple):
     weights: Array
     losses: Array  # each member's held-out log loss, alone and tempered; NaN if nothing could be held out
-    stacked_loss: float  # on the very objects that set the weights, so a little hopeful
     held_out: HeldOut
 
     @classmethod
     @one_thread
     def build(cls, training: Training, groups: Array) -> "Ranking":
         held = training.held_out(groups)
-        weights, loss = fit_weights(held.scores, held.labels, held.log_prior, PENALTY)
+        weights = fit_weights(held.scores, held.labels, held.log_prior, PENALTY)[0]
         losses = [fit_weights(one[None], held.labels, held.log_prior, LONE_PENALTY)[1] for one in held.scores]
-        return cls(weights, np.array(losses), loss, held)
+        return cls(weights, np.array(losses), held)
 
 
 class Stack(NamedTuple):
@@ -157,4 +167,4 @@ class Stack(NamedTuple):
         def score(block: Matrix) -> Array:
             return np.tensordot(self.weights, self.members.score(self.completion.apply(block)), 1)
 
-        return by_rows(score, matrix, BLOCK) * (count_seen(matrix) > 0)[:, None]
+        return by_rows(score, matrix) * (count_seen(matrix) > 0)[:, None]

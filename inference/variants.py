@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.inference.completion import Completion
+from latentia.inference.completion import Completion, Rows, fingerprint
 from latentia.inference.distance_sampler import DistanceProblem
 from latentia.inference.interrupts import heeding_interrupts
 from latentia.inference.mds import ClassicalScaling
@@ -60,59 +60,67 @@ def choose_leader(variants: list[Variant], losses: Array, scaling: ClassicalScal
     return int(np.argmax(allowed & (losses <= losses[allowed].min() + TIE)))
 
 
-class Selection(NamedTuple):
-    """What the plug-in pass found out about a matrix, whose unit is its typical distance."""
+class Survey(NamedTuple):
+    """What is found out about a matrix without labels. Its unit is its typical distance."""
 
-    training: Training
+    error: DistanceError  # as declared, with what this settles
     completion: Completion
-    ranking: Ranking
-    leader: Variant
-    population: Population  # the leader's
-    stacked: bool  # whether probabilities come from the stack, and not from the sampled leader
+    rows: Rows
     spectrum: ClassicalScaling  # of the distances as they are
 
     @classmethod
     @one_thread
-    def build(
-        cls,
-        matrix: Matrix,
-        labels: Array,
-        groups: Array,
-        dim: int | None,
-        population: Population | None,
-        error: DistanceError,
-    ) -> "Selection":
-        """`dim` and `population` are None, and fields of `error` are, where the user left them open."""
-        n_classes = int(labels.max()) + 1
+    def build(cls, matrix: Matrix, dim: int | None, error: DistanceError) -> "Survey":
+        """`dim` is None, and fields of `error` are, where the user left them open."""
         if dim is not None:
             error = error.with_defaults(tails="normal", power=1.0)
         powers = (1.0, error.power) if error.power else POWERS
         completion, rows = Completion.fit(matrix, tuple(set(powers)), robust=error.tails != "normal")
         if completion.outlier_share > MANY_OUTLIERS:
             error = error.with_defaults(tails="student")
+        spectrum = ClassicalScaling.fit(rows.squares[1.0][completion.anchors], dim or MOST_SAMPLED)
+        return cls(error, completion, rows, spectrum)
 
+    @one_thread
+    def embedding(self, dim: int, power: float) -> Array:
+        squares = self.rows.squares[power]
+        scaling = self.spectrum if power == 1 else ClassicalScaling.fit(squares[self.completion.anchors], dim)
+        return scaling.place(squares)[:, :dim]
+
+
+class Selection(NamedTuple):
+    """What held-out labels say of the variants."""
+
+    survey: Survey
+    training: Training
+    ranking: Ranking
+    leader: Variant
+    population: Population  # the leader's
+    stacked: bool  # whether probabilities come from the stack, and not from the sampled leader
+
+    @classmethod
+    def build(
+        cls, survey: Survey, labels: Array, groups: Array, dim: int | None, population: Population | None
+    ) -> "Selection":
+        """`dim` and `population` are None where the user left them open."""
+        n_classes, (error, completion, rows, spectrum) = int(labels.max()) + 1, survey
         variants = open_variants(dim, population, error, n_classes)
-        training = Training(variants, rows, completion.anchors, labels, n_classes)
-        ranking, spectrum = (
-            Ranking.build(training, groups),
-            ClassicalScaling.fit(rows.squares[1.0][completion.anchors], 0),
-        )
+        training = Training(variants, rows, completion.anchors, labels, n_classes, fingerprint(rows.observed))
+        ranking = Ranking.build(training, groups)
         leader = variants[choose_leader(variants, ranking.losses, spectrum)]
         # Only sampling honours a prior that was given by hand, or a finite mixture.
         plain = population in (None, Gaussian(), DirichletProcess())
         stacked = plain and n_classes > 1 and (dim is None or dim > MOST_PREDICTED)
         population = population or (DirichletProcess() if leader.clustered else Gaussian())
-        return cls(training, completion, ranking, leader, population, stacked, spectrum)
+        return cls(survey, training, ranking, leader, population, stacked)
 
     @heeding_interrupts()
     def problem(self, matrix: Matrix) -> DistanceProblem:
         """The leader's, started from its classical scaling."""
-        (dim, _, error), training = self.leader, self.training
-        squares = training.rows.squares[error.power]
-        start = ClassicalScaling.fit(squares[training.anchors], dim).place(squares)
-        model = DistanceModel(error, self.population, training.n_classes, dim)
-        return DistanceProblem.build(model, matrix, training.labels, start)
+        dim, _, error = self.leader
+        model = DistanceModel(error, self.population, self.training.n_classes, dim)
+        return DistanceProblem.build(model, matrix, self.training.labels, self.survey.embedding(dim, error.power))
 
     def stack(self, labels: Array) -> Stack:
         """Refitted to all objects, with these labels."""
-        return Stack.build(self.training._replace(labels=labels), self.completion, self.ranking.weights)
+        return Stack.build(self.training._replace(labels=labels), self.survey.completion, self.ranking.weights)

@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -128,6 +129,20 @@ def test_missing_pairs_are_the_same_as_nan_or_as_absent_entries():
     listed = lt.DissimilarityClassifier(inference=SHORT).fit(sparse.triu(np.nan_to_num(train)), KNOWN)
     assert dense.score(test, TRUTH) > 0.85
     np.testing.assert_allclose(listed.predict_proba(sparse.csr_array(np.nan_to_num(test))), dense.predict_proba(test))
+
+
+def test_distances_to_other_objects_than_the_training_ones_are_refused(model):
+    with pytest.raises(ValueError, match="to the 60 training objects"):
+        model.predict(MATRIX)
+
+
+def test_a_refit_of_a_similar_size_compiles_nothing(model, caplog):
+    """Folds differ in their numbers of objects, and in their values."""
+    model.transform(TEST), model.predict(TEST)
+    with jax.log_compiles():
+        refit = lt.DissimilarityClassifier().fit(2 * TRAIN[3:, 3:], KNOWN[3:])
+        refit.transform(TEST[5:, 3:]), refit.predict(2 * TEST[5:, 3:])
+    assert not [line for line in caplog.messages if line.startswith("Compiling")]
 
 
 def test_an_object_without_distances_gets_the_class_prior(model):

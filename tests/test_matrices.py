@@ -82,6 +82,15 @@ def test_bad_matrices_are_named(matrix, message):
         read(matrix)
 
 
+def test_a_large_matrix_is_copied_only_to_mend_it():
+    matrix = squareform(pdist(np.random.default_rng(0).normal(size=(600, 2)))).astype("f4")
+    assert np.shares_memory(read(matrix), matrix)
+    matrix[550, 300] += 1
+    matrix.flags.writeable = False
+    with pytest.warns(UserWarning, match="Rows 300 and 550"):
+        np.testing.assert_array_equal(read(matrix), (matrix + matrix.T) / 2, strict=True)
+
+
 def test_negatives_from_rounding_are_zero():
     np.testing.assert_array_equal(read(changed((2, 2), -2e-16)), GOOD)
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
 from latentia.inference.distance_sampler import log_likelihood, log_likelihood_gain
-from latentia.inference.error_scales import expand_change
+from latentia.inference.error_scales import expand
 from latentia.inference.observed import to_sparse
 from latentia.inference.pairs import Pairs
 
@@ -59,5 +59,5 @@ def test_float32_keeps_metropolis_ratios_over_two_million_pairs():
     gain = jax.jit(log_likelihood_gain)(error, pairs, labels, error.floor + excess, points, moved)
     assert gain == pytest.approx(log_density(observed, pdist(moved), scale).sum() - before, abs=0.01)
     for after in scale * (1 + rng.normal(size=(3, 1)) / n).astype("f4"):
-        change = jax.jit(expand_change)(error, pairs, labels, points, excess, after - error.floor).value[0]
+        change = jax.jit(expand)(error, pairs, labels, points, excess, after - error.floor).value[0]
         assert change == pytest.approx(log_density(observed, true, after.astype(float)).sum() - before, abs=0.01)

@@ -9,20 +9,15 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import kneighbors_graph
 
 import latentia as lt
-from latentia.inference.completion import Completion
 from latentia.inference.members import Classes
-from latentia.inference.stacking import Ranking, Stack, Training, deal_folds
-from latentia.inference.variants import POWERS, open_variants
+from latentia.inference.stacking import deal_folds
+from latentia.inference.variants import Selection, Survey
 
 
 def fit(matrix, labels, groups=None):
-    n_classes = labels.max() + 1
-    completion, rows = Completion.fit(matrix, POWERS, robust=True)
-    training = Training(
-        open_variants(None, None, lt.DistanceError(), n_classes), rows, completion.anchors, labels, n_classes
-    )
-    ranking = Ranking.build(training, np.arange(len(labels)) if groups is None else groups)
-    return ranking, Stack.build(training, completion, ranking.weights)
+    survey = Survey.build(matrix, None, lt.DistanceError())
+    selection = Selection.build(survey, labels, np.arange(len(labels)) if groups is None else groups, None, None)
+    return selection.ranking, selection.stack(labels)
 
 
 def test_labels_that_mean_nothing_give_no_confidence():
@@ -38,8 +33,8 @@ def test_groups_are_held_out_whole():
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(30), 4)
     points = rng.normal(size=(30, 10))[groups] + 0.05 * rng.normal(size=(120, 10))
     matrix, labels = cdist(points, points), groups % 2
-    assert fit(matrix, labels)[0].stacked_loss < 0.1
-    assert fit(matrix, labels, groups)[0].stacked_loss > 0.45
+    assert fit(matrix, labels)[0].losses.min() < 0.1
+    assert fit(matrix, labels, groups)[0].losses.min() > 0.45
 
 
 @pytest.mark.parametrize("counts", [(6, 6, 6), (6, 6, 1), (1, 1, 1)])
@@ -111,4 +106,4 @@ def test_tiny_matrices_with_duplicates_and_gaps_give_finite_scores(seed, n):
 
 def test_duplicates_do_not_give_each_other_away():
     points, labels = np.tile(np.random.default_rng(0).normal(size=(40, 10)), (2, 1)), np.arange(80) % 2
-    assert fit(cdist(points, points), labels)[0].stacked_loss > 0.45
+    assert fit(cdist(points, points), labels)[0].losses.min() > 0.45
