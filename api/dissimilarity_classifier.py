@@ -22,7 +22,7 @@ from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction
 from latentia.inference.observed import Matrix, mapped, rescaled, row_slices, row_sums, rows_of, upper_pairs
 from latentia.inference.pairs import SparsePairs
-from latentia.inference.problem import Draw, Posterior
+from latentia.inference.problem import Draw, Posterior, Problem
 from latentia.inference.variants import Selection, Survey
 from latentia.labels import encode_groups
 from latentia.matrices import expand_condensed, read_new, read_training, refuse_similarities, typical_distance
@@ -121,7 +121,7 @@ class DissimilarityClassifier(LatentClassifier):
         self._held_out_scores = selection.ranking.held_out.combined(len(groups), alone)
         return selection
 
-    def _sample(self, scaled: Matrix, groups: Array) -> tuple[DistanceProblem, Posterior, Array]:
+    def _sample(self, scaled: Matrix, groups: Array) -> tuple[Problem, Posterior, Array]:
         """The leader, without its pairs; its posterior; and the (chain, draw, object) labels that are believed.
 
         The anchors' rows and the pairs are each about as large as the matrix, and go as soon as they can.
@@ -136,12 +136,12 @@ class DissimilarityClassifier(LatentClassifier):
         restack = selection.stack if stacked and problem.labels_couple else None
         self._stack = selection.stack(labels) if stacked and restack is None else None
         del selection
-        problem, posterior = self._engine.run(problem, self._seed, population)
+        sampled, posterior = self._engine.run(problem, self._seed, population)
         posterior = align(posterior, problem.coordinates[: len(labels)])
         drawn = posterior.draws.labels if self._stack is None else labels[None, None]
         if restack is not None:
             self._stack = restack(stats.mode(drawn, axis=(0, 1)).mode)
-        return problem.replace(pairs=None), posterior, drawn
+        return sampled.replace(pairs=None), posterior, drawn
 
     def _declared(self) -> tuple[int | None, Population | None, DistanceError]:
         if not (isinstance(self.n_components, str) and self.n_components == "auto"):

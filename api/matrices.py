@@ -136,7 +136,7 @@ def _symmetric(matrix: Matrix, tolerance: float) -> Matrix:
 def _symmetric_sparse(matrix: Matrix) -> tuple[Matrix, float, int, int]:
     """The mean, and the size and place of the worst disagreement."""
     listed = _without_diagonal(matrix).tocoo()
-    rows, columns, values = *listed.coords, listed.data
+    rows, columns, values = listed.row, listed.col, listed.data
     mean = _averaged(np.r_[rows, columns], np.r_[columns, rows], np.r_[values, values], matrix.shape)
     gaps = abs(sparse.csr_array((mean[rows, columns] - values, (rows, columns)), matrix.shape))
     row, column = divmod(gaps.argmax(), gaps.shape[1])

@@ -80,10 +80,8 @@ class DistanceProblem(Problem):
         fits = [estimate_scales(error, model.n_classes, pairs, labels, points) for error in errors]
         _, error, excess = max(fits, key=itemgetter(0))
         population = model.population.resolve(np.zeros(model.dim), max(float(points[:n].var()), 1e-6))
-        model, unknown = (
-            model.replace(error=error, population=population),
-            pad_rows(unknown, padded_size(len(unknown)), -1),
-        )
+        model = model.replace(error=error, population=population)
+        unknown = pad_rows(unknown, size if len(unknown) else 0, -1)
         # On a CPU this shares the device's memory, both now and when it is put back.
         return cls(model, labels, points, {"error_excess": excess}, jax.device_get(pairs), unknown, degrees)
 

@@ -39,7 +39,7 @@ def join_twins(groups: Array, rows: Array) -> Array:
     """Objects with identical rows go in one group, or each would give away the other's label."""
     groups = np.unique(groups, return_inverse=True)[1]
     # Adding zero turns -0.0 into 0.0.
-    digests = [blake2b(np.where(np.isnan(row), -1, row).round(9) + 0.0).digest() for row in rows]
+    digests = [blake2b((np.where(np.isnan(row), -1, row).round(9) + 0.0).tobytes()).digest() for row in rows]
     twins = np.unique(digests, return_inverse=True)[1]
     n = len(groups)
     links = sparse.coo_array((np.ones(n), (groups, n + twins)), (2 * n, 2 * n))
