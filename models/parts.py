@@ -22,6 +22,35 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass
+class _Ordered:
+    """Flattens a distribution by its fields' names, and unflattens to the distribution itself.
+
+    NumPyro takes them in the order of a set, so each process would compile its own code and miss the cache on disk.
+    """
+
+    prior: Distribution
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        values, rest = self.prior.tree_flatten()
+        fields = dict(zip(self.prior.gather_pytree_data_fields(), values, strict=True))
+        return [_in_order(fields)], (type(self.prior), rest)
+
+    @staticmethod
+    def tree_unflatten(settings: Any, children: Any) -> Distribution:
+        (kind, rest), (fields,) = settings, children
+        return kind.tree_unflatten(rest, [fields[name] for name in kind.gather_pytree_data_fields()])
+
+
+def _in_order(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_in_order, value))
+    if type(value) is dict:
+        return {name: _in_order(item) for name, item in value.items()}
+    return _Ordered(value) if isinstance(value, Distribution) else value
+
+
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field))
 class Part:
     """Subclasses are frozen dataclasses and pytrees. `check` runs when a user builds one, not when JAX does."""
@@ -32,7 +61,7 @@ class Part:
         fixed = [f.name for f in cls._fields() if f.metadata.get("static")]
 
         def flatten(part: Part) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(part, name) for name in traced], tuple(getattr(part, name) for name in fixed)
+            return [_in_order(getattr(part, name)) for name in traced], tuple(getattr(part, name) for name in fixed)
 
         def unflatten(settings: tuple[Any, ...], leaves: Any) -> Part:
             part = object.__new__(cls)
