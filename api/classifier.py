@@ -11,7 +11,6 @@ import xarray as xr
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -107,7 +106,7 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """`sampled` holds (chain, draw, object) labels. Objects that have none there are predicted from `rows`,
         unless their `scores` are given.
         """
-        found = [Diagnostic(name + d.name, *d[1:]) for name, problem, fit in fits for d in diagnose(problem, fit.draws)]
+        found = [Diagnostic(name + d.name, *d[1:]) for name, problem, fit in fits for d in diagnose(problem, fit)]
         self._diagnostics = diagnostics_table(found)
         self._sweeps = max(fit.sweeps for _, _, fit in fits)
         self._n_unlabelled = int((labels == UNLABELLED).sum())
@@ -201,7 +200,7 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         classes, labels = encode_labels(align_values(y, row_ids(X), "y"), len(predicted))
         known = labels != UNLABELLED
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(accuracy_score(classes[labels[known]], predicted[known], sample_weight=weights))
+        return float(np.average(classes[labels[known]].astype(object) == predicted[known], weights=weights))
 
     def _coordinates(self, X: Any) -> tuple[Array, Array]:
         """Means and deviations, over the classes that have each coordinate; the others hold NaN for it."""

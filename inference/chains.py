@@ -1,88 +1,195 @@
 """The driver: runs chains of any sweep in compiled chunks, and keeps a bounded number of their draws."""
 
+import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
-from latentia.inference.batches import join_rows
-from latentia.inference.diagnostics import spread_out
+from latentia.inference import shards
+from latentia.inference.batches import join_rows, pad_rows
+from latentia.inference.diagnostics import spread_out, watch
 from latentia.inference.population import count_clusters
 from latentia.inference.problem import Draw, Posterior, Problem, State
+from latentia.inference.random import GENERATOR, branch
+from latentia.inference.threads import cores, in_threads
 from latentia.models.parts import Array
 
 SNAPSHOTS = 256
 """At most this many draws keep their mixtures, for prediction."""
+MOST_NUMBERS = 50_000_000
+"""Draws are thinned to hold about this many coordinates and labels, unless their number was asked for."""
 
 
 def record(state: State) -> Draw:
     population = state.population
     clusters = count_clusters(population), population.hyper.get("concentration"), population.mixture
-    return Draw(state.coordinates, population.labels, state.noise, *clusters, state.stats)
+    return Draw(*shards.gathered((state.coordinates, population.labels)), state.noise, *clusters, state.stats)
 
 
-@partial(jax.jit, static_argnums=2)
-def _start(problem: Problem, key: Array, chains: int) -> tuple[Array, State]:
-    start_keys, keys = jax.random.split(key, (2, chains))
+def start(problem: Problem, keys: Array) -> State:
     # A weakly typed start would compile the sweep a second time.
-    return keys, jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(problem.start)(start_keys))
+    return jax.tree.map(lambda x: x.astype(x.dtype), jax.vmap(problem.start)(keys))
 
 
-@jax.jit
-def _advance(
-    problem: Problem, keys: Array, states: State, done: Array, sweeps: Array, warmup: Array
-) -> tuple[State, Draw]:
+def advance(problem: Problem, keys: Array, states: State, spans: Array, warmup: Array) -> tuple[State, Draw]:
+    """The sweeps from the first to the second number of each span, and a draw after each span."""
+
     def chain(key: Array, state: State) -> tuple[State, Draw]:
         def sweep(count: Array, state: State) -> State:
             rate = jnp.where(count < warmup, 2 * (count + 4.0) ** -0.6, 0)
-            return problem.sweep(jax.random.fold_in(key, count), state, rate)
+            return shards.agreed(problem.sweep(branch(key, count), state, rate))
 
-        state = jax.lax.fori_loop(done, done + sweeps, sweep, state)
-        return state, record(state)
+        def run(state: State, span: Array) -> tuple[State, Draw]:
+            state = jax.lax.fori_loop(span[0], span[1], sweep, state)
+            return state, record(state)
+
+        return jax.lax.scan(run, state, spans)
 
     return jax.vmap(chain)(keys, states)
 
 
+def _step(layout: tuple[Any, Mesh | None, Any], leaves: list[Array], keys: Array, states: Any, *plan: Array) -> Any:
+    """`advance`, or without states `start`. On a mesh, each device's state lies along one more leading axis."""
+    structure, mesh, specs = layout
+
+    def step(leaves: list[Array], keys: Array, states: Any, *plan: Array) -> Any:
+        problem, keys = jax.tree.unflatten(structure, leaves), jax.random.wrap_key_data(keys, impl=GENERATOR)
+        if states is None:
+            return start(problem, jax.vmap(partial(branch, index=-1))(keys)), None
+        return advance(problem, keys, states, *plan)
+
+    def on_device(leaves: list[Array], keys: Array, states: Any, *plan: Array) -> Any:
+        states, draw = step(leaves, keys, jax.tree.map(lambda x: x[0], states), *plan)
+        return jax.tree.map(lambda x: x[None], states), draw
+
+    if mesh is None:
+        return step(leaves, keys, states, *plan)
+    each, same = PartitionSpec(*mesh.axis_names), PartitionSpec()
+    specs = {"in_specs": (list(specs), same, each, *[same] * len(plan)), "out_specs": (each, same)}
+    return jax.shard_map(on_device, mesh=mesh, **specs, check_vma=False)(leaves, keys, states, *plan)
+
+
+LEAN = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,dot-library-rewriter,while-loop-invariant-code-motion",
+    "xla_llvm_disable_expensive_passes": True,
+}
+"""For a small problem on a CPU: no operation waits for other threads, and compiling takes a quarter less time."""
+SMALL = 300_000
+"""A problem with fewer numbers than this is small, and so is any whose chains fill the cores."""
+
+_start = jax.jit(_step, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+_advance = jax.jit(_step, static_argnums=0)
+_advance_lean = jax.jit(_step, static_argnums=0, compiler_options=LEAN)
+
+
+class Thinned:
+    """(chain, draw, ...) arrays with a draw from every `stride` sweeps, and never more than `most` draws."""
+
+    def __init__(self, most: float) -> None:
+        self.most, self.stride = most, 1
+        self.sweeps: list[int] = []
+        self.parts: list[Any] = []
+
+    def add(self, sweeps: Array, draws: Any) -> None:
+        if len(wanted := np.flatnonzero(sweeps % self.stride == 0)):
+            self.sweeps += list(sweeps[wanted])
+            self.parts.append(jax.tree.map(lambda x: x[:, wanted], draws))
+        if len(self.sweeps) > self.most:
+            so_far = np.array(self.sweeps), self.joined()
+            self.sweeps, self.parts, self.stride = [], [], 2 * self.stride
+            self.add(*so_far)
+
+    def joined(self) -> Any:
+        if len(self.parts) > 1:
+            self.parts = [jax.tree.map(lambda *parts: np.concatenate(parts, 1), *self.parts)]
+        return self.parts[0]
+
+
 class Chains:
-    """Chains in progress. The host sees them between chunks only, which is when it reports and can be interrupted."""
+    """Chains in progress. The host sees them between chunks only, which is when it reports and can be interrupted.
 
-    def __init__(self, problem: Problem, key: Array, chains: int, warmup: int, report: Callable[[int], object]) -> None:
-        self.n_objects, self.problem = problem.n_objects, jax.device_put(problem)
-        self.keys, self.states = _start(self.problem, key, chains)
-        self.warmup, self.report, self.done, self.discarded = warmup, report, 0, warmup
-        self.draws: list[Draw] = []
-        self.snapshots: list[Draw] = []
-        self.most_snapshots, self.stride, self.seen = max(2, SNAPSHOTS // chains), 1, 0
+    On a CPU they are dealt into one group a core, and each group is a batch in a thread of its own.
+    """
 
-    def advance(self, sweeps: int) -> Draw:
-        for start in range(0, sweeps, 8):
-            chunk = min(8, sweeps - start)
-            self.states, draw = _advance(self.problem, self.keys, self.states, self.done, chunk, self.warmup)
-            draw = jax.device_get(jax.block_until_ready(draw))  # unlike the transfer's own, this wait heeds Ctrl-C
-            self.done += chunk
-            self.report(chunk)
-        return draw._replace(coordinates=draw.coordinates[:, : self.n_objects], labels=draw.labels[:, : self.n_objects])
-
-    def collect(self, draws: int, thin: int) -> None:
-        for _ in range(draws):
-            draw = self.advance(thin)
-            self.draws.append(draw._replace(mixture=None))
-            if self.seen % self.stride == 0:
-                self.snapshots.append(draw)
-            self.seen += 1
-            if len(self.snapshots) > self.most_snapshots:
-                self.snapshots, self.stride = self.snapshots[::2], 2 * self.stride
+    def __init__(
+        self,
+        problem: Problem,
+        seed: int,
+        chains: int,
+        warmup: int,
+        report: Callable[[int], object],
+        most: float = np.inf,
+    ) -> None:
+        """Beyond `most` draws a chain, they are thinned."""
+        self.problem, self.n_objects, self.chains = problem, problem.n_objects, chains
+        self.warmup, self.report, self.done, self.most = warmup, report, 0, most
+        if mesh := shards.mesh_along(problem.split_along):
+            problem, specs = problem.split(mesh.size)
+            specs, placed = (
+                tuple(jax.tree.leaves(jax.tree.broadcast(specs, problem))),
+                shards.place(problem, specs, mesh),
+            )
+        else:
+            specs, placed = None, jax.device_put(problem)
+        # Flattening a problem takes as long as a small sweep, so it is done once.
+        self.leaves, structure = jax.tree.flatten(placed)
+        self.layout = structure, mesh, specs
+        n_groups = max(count for count in range(1, cores() + 1) if chains % count == 0)
+        small = sum(leaf.size for leaf in self.leaves) < SMALL or 2 * n_groups > cores() > 1
+        self.step = _advance_lean if small and jax.default_backend() == "cpu" else _advance
+        self.keys = np.split(np.random.SeedSequence(seed).generate_state(2 * chains).reshape(chains, 2), n_groups)
+        self.states = [_start(self.layout, self.leaves, keys, None)[0] for keys in self.keys]
+        self.chunk = int(np.clip(2**14 // len(problem.labels), 1, 32))
+        self.forget()
 
     def forget(self) -> None:
         """Count the sweeps so far as warm-up."""
-        self.draws, self.snapshots, self.stride, self.seen = [], [], 1, 0
+        size = self.chains * self.n_objects * (self.problem.coordinates.shape[1] + 1)
+        affordable = max(8, MOST_NUMBERS // size)
+        self.trace, self.snapshots = Thinned(self.most), Thinned(min(max(2, SNAPSHOTS // self.chains), affordable))
+        self.draws = Thinned(min(self.most, affordable) if math.isfinite(self.most) else self.most)
         self.discarded = self.done
 
+    def _run(self, ends: Array) -> list[Draw]:
+        """Each group's draws after these numbers of sweeps, still on their device."""
+        edges = pad_rows(np.r_[self.done, ends].astype(np.int32), self.chunk + 1)
+        plan = np.stack([edges[:-1], edges[1:]], 1), self.warmup
+
+        def run(group: int) -> Draw:
+            self.states[group], draws = self.step(self.layout, self.leaves, self.keys[group], self.states[group], *plan)
+            return jax.block_until_ready(draws)  # unlike a transfer's own, this wait heeds Ctrl-C
+
+        draws = in_threads(run, range(len(self.keys)))
+        self.report(int(ends[-1]) - self.done)
+        self.done = int(ends[-1])
+        return draws
+
+    def advance(self, sweeps: int) -> None:
+        """Sweeps whose draws are not wanted."""
+        for count in np.diff(np.r_[0 : sweeps : self.chunk, sweeps]):
+            self._run(np.array([self.done + count]))
+        self.forget()
+
+    def collect(self, sweeps: int) -> None:
+        for count in np.diff(np.r_[0 : sweeps : self.chunk, sweeps]):
+            since = self.done - self.discarded + 1 + np.arange(count)
+            since = since[(since % self.trace.stride == 0) | (since == since[-1])]
+            found = self._run(self.discarded + since)
+            if (since % self.trace.stride == 0).any():
+                draws, n = join_rows(found), self.n_objects
+                draws = draws._replace(coordinates=draws.coordinates[:, :, :n], labels=draws.labels[:, :, :n])
+                self.trace.add(since, watch(self.problem, draws))
+                self.draws.add(since, draws._replace(mixture=None))
+                self.snapshots.add(since, draws)
+
     def posterior(self) -> Posterior:
-        draws = jax.tree.map(lambda *parts: np.stack(parts, 1), *self.draws)
-        return Posterior(draws, join_rows(self.snapshots), self.done - self.discarded)
+        snapshots = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), self.snapshots.joined())
+        return Posterior(self.draws.joined(), snapshots, self.done - self.discarded, watched=self.trace.joined())
 
 
 def from_draws(draws: Draw, sweeps: int, divergences: int) -> Posterior:

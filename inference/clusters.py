@@ -4,14 +4,33 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import multigammaln
 
-from latentia.inference.random import grid_step, log_gamma, normal
+from latentia.inference.random import Dice, grid_step, log_gamma, overrelax, overrelax_gamma
+from latentia.inference.shards import total
 from latentia.models.bases import Base, NormalInverseWishart, as_matrix
-from latentia.models.linalg import cholesky, inverse_root, invert_lower, log_det, matmul, matvec, outer
+from latentia.models.linalg import (
+    cholesky,
+    diagonal,
+    factors,
+    inverse_root,
+    invert_lower,
+    log_det,
+    matmul,
+    matvec,
+    outer,
+    stored,
+)
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array, is_learned
+
+OVERRELAXATION, AFRESH = 0.98, 0.12
+"""Clusters that overlap trade members by a slow random walk, and updates that overshoot make its steps longer.
+
+A share of them is drawn afresh all the same, since a value far out in a tail can't be reflected.
+"""
 
 
 class Moments(NamedTuple):
@@ -28,28 +47,33 @@ def moments(points: Array, labels: Array, clusters: Array, means: Array) -> Mome
     n_classes, slots, dim = means.shape
     rows = jnp.concatenate([points - means[labels, clusters], jnp.ones_like(points[:, :1])], 1)
     index = jnp.where(labels >= 0, labels * slots + clusters, -1)
-    sums = jax.ops.segment_sum(outer(rows), index, n_classes * slots).reshape(n_classes, slots, dim + 1, dim + 1)
+    sums = total(jax.ops.segment_sum(outer(stored(rows)), index, n_classes * slots))
+    sums = sums.reshape(n_classes, slots, dim + 1, dim + 1)
     return Moments(sums[..., dim, dim], means, sums[..., dim, :dim], sums[..., :dim, :dim])
 
 
-def bartlett(key: Array, df: Array, dim: int) -> Array:
-    """Lower triangular A such that A'A ~ Wishart(df, I)."""
-    diagonal_key, lower_key = jax.random.split(key)
-    diagonal = jnp.exp(log_gamma(diagonal_key, (df[..., None] - dim + 1 + jnp.arange(dim)) / 2) / 2) * 2**0.5
-    return jnp.tril(normal(lower_key, (*df.shape, dim, dim)), -1) + diagonal[..., None] * jnp.eye(dim)
+def bartlett_shapes(df: Array, dim: int) -> Array:
+    return (df[..., None] - dim + 1 + jnp.arange(dim)) / 2
+
+
+def bartlett(dice: Dice, log_gammas: Array) -> Array:
+    """Lower triangular A such that A'A ~ Wishart(df, I), from gamma draws with those shapes."""
+    *batch, dim = log_gammas.shape
+    row, column = np.indices((dim, dim))
+    entries = jnp.concatenate([jnp.exp(log_gammas / 2) * 2**0.5, dice.normal((*batch, dim * (dim - 1) // 2))], -1)
+    return jnp.tril(entries[..., np.where(row > column, dim + row * (row - 1) // 2 + column, row)])
 
 
 def update_hyper(
-    key: Array, base: Base, hyper: dict[str, Array], mixture: Mixture, occupied: Array
+    dice: Dice, key: Array, base: Base, hyper: dict[str, Array], mixture: Mixture, whiten: Array, occupied: Array
 ) -> dict[str, Array]:
     """The base measure given the occupied clusters. Empty ones would only hold it back, and must be redrawn next."""
-    mean_key, df_key, scale_key = jax.random.split(key, 3)
     hyper, dim, count = dict(hyper), mixture.mean.shape[-1], occupied.sum()
 
-    def total(values: Array) -> Array:
+    def summed(values: Array) -> Array:
         return jnp.where(occupied.reshape(occupied.shape + (1,) * (values.ndim - 2)), values, 0).sum((0, 1))
 
-    def step(key: Array, name: str, shape: Array, rate: Array, power: int = 1) -> Array:
+    def step(name: str, shape: Array, rate: Array, power: int = 1) -> Array:
         """Update a value whose `power` has a gamma likelihood in each coordinate. One value may serve them all."""
         axes = None if jnp.ndim(hyper[name]) == 0 else ()
         width = jax.lax.rsqrt(jnp.broadcast_to(shape, (dim,)).sum(axes) + 0.5) / abs(power)
@@ -57,23 +81,24 @@ def update_hyper(
         def log_likelihood(value: Array) -> Array:
             return (shape * power * jnp.log(value) - rate * value**power).sum(axes)
 
-        return grid_step(key, getattr(base, name), log_likelihood, hyper[name], width)
+        return grid_step(dice, getattr(base, name), log_likelihood, hyper[name], width)
 
-    whiten, offset = invert_lower(mixture.tril), mixture.mean - hyper["loc"]
+    offset = mixture.mean - hyper["loc"]
     if is_learned(getattr(base, "kappa", None)):
-        hyper["kappa"] = step(mean_key, "kappa", count / 2, total(matvec(whiten, offset) ** 2) / 2)
+        hyper["kappa"] = step("kappa", count / 2, summed(matvec(whiten, offset) ** 2) / 2)
     if is_learned(getattr(base, "spread", None)):
-        hyper["spread"] = step(mean_key, "spread", count / 2, total(offset**2) / 2, power=-2)
+        hyper["spread"] = step("spread", count / 2, summed(offset**2) / 2, power=-2)
 
-    precision = total(matmul(whiten.mT, whiten))
+    precision = summed(matmul(whiten.mT, whiten))
     if is_learned(base.df):
-        hyper |= _update_df(df_key, base, hyper, count, precision, total(log_det(mixture.tril)))
+        hyper |= _update_df(dice, base, hyper, count, precision, summed(log_det(mixture.tril)))
     if isinstance(base.scale, dist.Wishart):
         root = inverse_root(_rate(base.scale) + precision)
-        root = matmul(root, bartlett(scale_key, base.scale.concentration + count * hyper["df"], dim).mT)
+        log_gammas = log_gamma(key, bartlett_shapes(base.scale.concentration + count * hyper["df"], dim))
+        root = matmul(root, bartlett(dice, log_gammas).mT)
         hyper["scale"] = matmul(root, root.mT)
     elif is_learned(base.scale):
-        hyper["scale"] = step(scale_key, "scale", count * hyper["df"] / 2, jnp.diag(precision) / 2)
+        hyper["scale"] = step("scale", count * hyper["df"] / 2, diagonal(precision) / 2)
     return hyper
 
 
@@ -90,12 +115,13 @@ def _log_stretched_prior(prior: dist.Distribution, scale: Array, ratio: Array) -
 
 
 def _update_df(
-    key: Array, base: Base, hyper: dict[str, Array], count: Array, precision: Array, log_root: Array
+    dice: Dice, base: Base, hyper: dict[str, Array], count: Array, precision: Array, log_root: Array
 ) -> dict[str, Array]:
     """The clusters fix scale / df far better than either, so a learned scale moves in proportion."""
     dim = len(precision)
     scale = as_matrix(hyper["scale"], dim)
-    log_scale_root, trace = log_det(cholesky(scale)), (scale * precision).sum()
+    root = cholesky(scale) if hyper["scale"].ndim == 2 else jnp.sqrt(scale)
+    log_scale_root, trace = log_det(root), (scale * precision).sum()
 
     def log_likelihood(df: Array) -> Array:
         ratio, log_prior = 1.0, 0.0
@@ -105,31 +131,45 @@ def _update_df(
         constant = df * (log_scale_root + dim / 2 * jnp.log(ratio / 2)) - multigammaln(df / 2, dim)
         return log_prior + count * constant - df * log_root - ratio * trace / 2
 
-    df = grid_step(key, base.df, log_likelihood, hyper["df"], 3 * jax.lax.rsqrt(count * dim * (dim + 1) + 4.0))
+    df = grid_step(dice, base.df, log_likelihood, hyper["df"], 3 * jax.lax.rsqrt(count * dim * (dim + 1) + 4.0))
     return {"df": df, "scale": hyper["scale"] * (df / hyper["df"] if is_learned(base.scale) else 1)}
 
 
-def draw_clusters(key: Array, base: Base, hyper: dict[str, Array], sums: Moments) -> tuple[Array, Array]:
-    """Every cluster's mean and covariance factor. An empty cluster gets a fresh draw from the base measure."""
-    covariance_key, mean_key = jax.random.split(key)
+def draw_clusters(
+    dice: Dice, base: Base, hyper: dict[str, Array], sums: Moments, whiten: Array, log_gammas: Array, overshoot: Array
+) -> tuple[Array, Array]:
+    """Every cluster's covariance factor given its mean, then its mean. An empty one is drawn from the base measure.
+
+    `whiten` inverts the current factors, and `log_gammas` are fresh draws with the `covariance_shapes`.
+    """
     dim, count = sums.first.shape[-1], sums.count[..., None]
-    loc, noise = hyper["loc"] - sums.origin, normal(mean_key, sums.first.shape)
+    loc, strength = (
+        hyper["loc"] - sums.origin,
+        OVERRELAXATION * (overshoot & (count > 0) & (dice.uniform(count.shape) > AFRESH)),
+    )
+    conjugate = isinstance(base, NormalInverseWishart)
+    scatter = sums.second + ((count > 0)[..., None] * hyper["kappa"] * outer(loc) if conjugate else 0)
+    root, inverse = factors(as_matrix(hyper["scale"], dim) + scatter)
+    current = stored(matmul(whiten, root))
+    shapes = covariance_shapes(base, hyper, sums)
+    log_gammas = overrelax_gamma(dice, shapes, jnp.log(diagonal(current) ** 2 / 2), log_gammas, strength)
+    fresh = bartlett(dice, log_gammas)
+    factor = jnp.where(jnp.eye(dim, dtype=bool), fresh, overrelax(current, fresh, strength[..., None]))
+    whiten = stored(matmul(stored(factor), inverse))
+    tril = invert_lower(whiten)
 
-    def draw_tril(scatter: Array) -> Array:
-        root = cholesky(as_matrix(hyper["scale"], dim) + scatter)
-        return matmul(root, invert_lower(bartlett(covariance_key, hyper["df"] + sums.count, dim)))
-
-    if isinstance(base, NormalInverseWishart):
+    noise = jnp.sqrt(1 - strength**2) * dice.normal(loc.shape)
+    if conjugate:
         kappa = hyper["kappa"] + count
-        average = sums.first / jnp.maximum(count, 1)
-        pull = hyper["kappa"] * count / kappa
-        tril = draw_tril(sums.second - count[..., None] * outer(average) + pull[..., None] * outer(average - loc))
-        offset = (hyper["kappa"] * loc + sums.first) / kappa + matvec(tril, noise) / jnp.sqrt(kappa)
+        offset = (1 + strength) * (hyper["kappa"] * loc + sums.first) / kappa + matvec(tril, noise) / jnp.sqrt(kappa)
     else:
-        # The covariance given the current mean, then the mean given the covariance.
-        tril = draw_tril(sums.second)
-        whiten, prior = invert_lower(tril), hyper["spread"] ** -2.0
-        precision = matmul(whiten.mT, whiten)
+        precision, prior = stored(matmul(whiten.mT, whiten)), 1 / hyper["spread"] ** 2
         root = inverse_root(as_matrix(prior, dim) + count[..., None] * precision)
-        offset = matvec(root, matvec(root.mT, prior * loc + matvec(precision, sums.first)) + noise)
+        pull = stored((1 + strength) * (prior * loc + matvec(precision, sums.first)))
+        offset = matvec(root, stored(matvec(root.mT, pull) + noise))
     return sums.origin + offset, tril
+
+
+def covariance_shapes(base: Base, hyper: dict[str, Array], sums: Moments) -> Array:
+    df = hyper["df"] + sums.count + (sums.count > 0) * isinstance(base, NormalInverseWishart)
+    return bartlett_shapes(df, sums.first.shape[-1])

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 
-from latentia.inference.problem import Draw, Problem
+from latentia.inference.problem import Draw, Posterior, Problem
 from latentia.models.parts import Array
 
 MAX_RHAT = 1.01
@@ -31,11 +30,19 @@ def spread_out(n: int, most: int = WATCHED_OBJECTS) -> Array:
     return np.linspace(0, n - 1, min(n, most)).round().astype(int)
 
 
-def diagnose(problem: Problem, draws: Draw) -> Iterator[Diagnostic]:
+def watch(problem: Problem, draws: Draw) -> dict[str, Array]:
+    """(chain, draw, ...) quantities to diagnose."""
+    found = {"n_clusters": draws.n_clusters, "concentration": draws.concentration} | problem.watched(draws)
+    return {name: values for name, values in found.items() if values is not None}
+
+
+def diagnose(problem: Problem, posterior: Posterior) -> Iterator[Diagnostic]:
     """Lazily, and the usual laggards first, so that a sampler can stop at the first bad one."""
-    shared = {"n_clusters": draws.n_clusters, "concentration": draws.concentration}
-    for name, values in (shared | problem.watched(draws)).items():
-        if values is None or values.shape[1] < 8:
+    from arviz_stats.base import array_stats  # slow to import, and a loaded model never needs it
+
+    watched = posterior.watched or watch(problem, posterior.draws)
+    for name, values in sorted(watched.items(), key=lambda item: item[0] not in ("n_clusters", "concentration")):
+        if values.shape[1] < 8:
             continue
         series = np.moveaxis(np.asarray(values, float).reshape(*values.shape[:2], -1), -1, 0)
         series = series[np.ptp(series, axis=(1, 2)) > 0]

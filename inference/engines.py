@@ -22,7 +22,7 @@ LAST_STICK = 0.005
 """The mean weight of the last stick beyond which a truncation is too small."""
 MAX_TRUNCATION = 320
 KEPT = 400
-"""A run of open length keeps between this many draws a chain and twice as many."""
+"""A run of open length keeps at most twice this many draws a chain, and is first checked after half as many."""
 
 HOPELESS = 0.5
 """A run ends early if, at its pace, the whole budget would give less than this share of the wanted sample size."""
@@ -99,32 +99,30 @@ class Gibbs(Engine):
         total = None if self.draws is None else self.warmup + self.draws
         hidden = None if self.progress is None else not self.progress
         with tqdm(total=total, desc="Sampling", unit=" sweeps", disable=hidden, leave=False) as bar:
-            chains = Chains(problem, make_key(seed), self.chains, self.warmup, bar.update)
-            if self.warmup:
-                chains.advance(self.warmup)
+            most = 2 * KEPT if self.draws is None else np.inf
+            chains = Chains(problem, seed, self.chains, self.warmup, bar.update, most)
+            chains.advance(self.warmup)
             if self.draws is not None:
-                chains.collect(self.draws, thin=1)
+                chains.collect(self.draws)
                 return chains.posterior()
 
             return self._converge(problem, chains, give_up, bar)
 
     def _converge(self, problem: Problem, chains: Chains, give_up: Stop, bar: tqdm) -> Posterior:
-        thin = 1
+        review = 2 * KEPT
         while True:
-            wanted = max(KEPT - len(chains.draws), KEPT // 2)
-            chains.collect(min(wanted, (self.max_sweeps - chains.done) // thin), thin)
+            chains.collect(min(max(KEPT // 2, (chains.done - chains.discarded) // 4), self.max_sweeps - chains.done))
             posterior, left = chains.posterior(), self.max_sweeps - chains.done
-            lagging = (found for found in diagnose(problem, posterior.draws) if not found.good)
+            lagging = (found for found in diagnose(problem, posterior) if not found.good)
             first = next(lagging, None)
-            if first is None or left < 2 * thin or give_up(posterior):
+            if first is None or not left or give_up(posterior):
                 return posterior
             bar.set_postfix_str(f"{first.name}: R-hat {first.rhat:.3f}, ESS {first.ess:.0f}")
-            if len(chains.draws) >= 2 * KEPT:
-                worst = min([first, *lagging], key=lambda found: found.ess)
+            if posterior.sweeps >= review:
+                worst, review = min([first, *lagging], key=lambda found: found.ess), 2 * posterior.sweeps
                 if worst.ess * self.max_sweeps / posterior.sweeps < HOPELESS * MIN_ESS:
                     return posterior
-                chains.draws, thin = chains.draws[1::2], 2 * thin
-                if worst.rhat > 1.1 and left >= KEPT * thin:
+                if worst.rhat > 1.1 and left >= posterior.sweeps:
                     chains.forget()
 
 
@@ -204,4 +202,4 @@ class PlugIn(Engine):
             coordinates = np.broadcast_to(problem.coordinates[:n], (*shape, problem.coordinates.shape[1]))
             return draws._replace(coordinates=coordinates, labels=np.broadcast_to(problem.labels[:n], shape))
 
-        return posterior._replace(draws=restore(posterior.draws), snapshots=restore(posterior.snapshots))
+        return posterior._replace(draws=restore(posterior.draws), snapshots=restore(posterior.snapshots), watched=None)

@@ -6,7 +6,6 @@ from latentia.inference.chains import Chains
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.population import ABSENT
 from latentia.inference.problem import Posterior, Problem
-from latentia.inference.random import make_key
 from latentia.models.parts import Array
 
 WARMUP, DRAWS = 40, 32
@@ -18,7 +17,7 @@ def refit_without(problem: Problem, left_out: Array, engine: Engine, seed: int) 
     labels = np.array(problem.labels)
     labels[np.flatnonzero(left_out)] = ABSENT
     count = engine.chains if isinstance(engine, Gibbs) else 1
-    chains = Chains(engine.sampled(problem.replace(labels=labels)), make_key(seed), count, WARMUP, lambda _: None)
+    chains = Chains(engine.sampled(problem.replace(labels=labels)), seed, count, WARMUP, lambda _: None)
     chains.advance(WARMUP)
-    chains.collect(DRAWS, thin=1)
+    chains.collect(DRAWS)
     return chains.posterior()

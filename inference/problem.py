@@ -72,7 +72,7 @@ class Problem(Part):
 
     def watched(self, draws: Draw) -> dict[str, Array]:
         """The measurement's quantities for convergence checks, which relabelling and rotation leave unchanged."""
-        raise NotImplementedError
+        return {}
 
     def program(self) -> None:
         """The NumPyro program, with its data."""
@@ -91,3 +91,4 @@ class Posterior(NamedTuple):
     snapshots: Draw  # (snapshot, ...): fewer draws, from all chains, with their mixtures
     sweeps: int  # by each chain, after its warm-up
     divergences: int = 0
+    watched: dict[str, Array] | None = None  # from more draws, where those of many objects were thinned

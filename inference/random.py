@@ -2,58 +2,140 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 from numpyro.distributions import Distribution, biject_to
 
+from latentia.models.linalg import stored
 from latentia.models.parts import Array
 
 GRID = 12
+GENERATOR = "philox4x32"
+"""On a CPU it draws eight times as fast as the default one, and compiles in half the time."""
 
 
 def make_key(seed: int) -> Array:
-    # On a CPU, Philox draws eight times as fast as the default generator, and compiles in half the time.
-    return jax.random.key(seed, impl="philox4x32")
+    return jax.random.key(seed, impl=GENERATOR)
+
+
+def branch(key: Array, index: Array) -> Array:
+    """`fold_in` at next to no cost in compilation. Philox gives independent draws for any keys that differ at all."""
+    words = jax.random.key_data(key) * np.uint32([0x9E3779B1, 0x85EBCA77]) + jnp.asarray(index + 2, jnp.uint32)
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
+
+
+class Dice:
+    """Hands out slices of one row of uniform draws. Each call to the generator would cost as much to compile as ten
+    other operations, and a sweep makes dozens.
+    """
+
+    def __init__(self, row: Array | None) -> None:
+        self.row, self.used = row, 0
+
+    def uniform(self, shape: tuple[int, ...] = ()) -> Array:
+        """Never 0 or 1."""
+        start, self.used = self.used, self.used + math.prod(shape)
+        return jnp.full(shape, 0.5) if self.row is None else self.row[start : self.used].reshape(shape)
+
+    def normal(self, shape: tuple[int, ...] = ()) -> Array:
+        return stored(_to_normal(self.uniform((math.prod(shape),)))).reshape(shape)
+
+    def exponential(self, shape: tuple[int, ...] = ()) -> Array:
+        return -jnp.log(self.uniform(shape))
+
+
+def _uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    return stored(jax.random.uniform(key, shape, minval=jnp.finfo(jnp.result_type(float)).epsneg))
+
+
+def _from(key: Array | Dice, shape: tuple[int, ...]) -> Array:
+    return key.uniform(shape) if isinstance(key, Dice) else _uniform(key, shape)
+
+
+def _to_normal(uniform: Array) -> Array:
+    return jax.lax.erf_inv(2 * uniform - 1) * 2**0.5
+
+
+def roll(key: Array, function: Callable[[Dice], Any]) -> Any:
+    """Call a function with dice. It is traced once beforehand, to count its draws."""
+    counter = Dice(None)
+    jax.eval_shape(lambda: function(counter))
+    return function(Dice(_uniform(key, (counter.used,))))
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal draws, made in one flat row: XLA vectorises only along the last axis, which is often short."""
-    return jax.lax.optimization_barrier(jax.random.normal(key, (math.prod(shape),))).reshape(shape)
+    return roll(key, lambda dice: dice.normal(shape))
 
 
-def categorical(key: Array, log_weights: Array) -> Array:
-    """An index along the first axis, by Gumbel's trick. Two plain maxima are several times as fast as an argmax."""
-    gumbel = jax.lax.optimization_barrier(jax.random.gumbel(key, (log_weights.size,))).reshape(log_weights.shape)
-    scores = jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights) + gumbel
-    return jnp.where(scores == scores.max(0), jax.lax.broadcasted_iota(int, scores.shape, 0), 0).max(0)
+def categorical(dice: Dice, log_weights: Array, current: Array = None) -> Array:
+    """An index along the first axis of (option, object) log weights.
+
+    Given a `current` index that already follows those weights, it is the one half way round from there instead.
+    """
+    log_weights = stored(jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights))
+    weights, place = jnp.exp(log_weights - log_weights.max(0)), dice.uniform(log_weights.shape[1:])
+    # On a CPU, a product with a triangle is much faster than `cumsum`.
+    cumulative = jnp.matmul(np.tri(len(weights), dtype=weights.dtype), weights, precision="highest")
+    if current is not None:
+        index = jax.lax.broadcasted_iota(int, weights.shape, 0)
+        place = ((jnp.clip(current + place - index, 0, 1) * weights).sum(0) / cumulative[-1] + 0.5) % 1
+    least = jnp.finfo(weights.dtype).tiny  # an option of no weight is never taken, even if it is the first
+    return (cumulative < stored(jnp.maximum(place * cumulative[-1], least))).sum(0, dtype=float).astype(int)
 
 
-def log_gamma(key: Array, shape: Array) -> Array:
-    """Logs of Gamma(shape, 1) draws, which don't underflow for small shapes.
+def overrelax(current: Array, fresh: Array, strength: Array) -> Array:
+    """Adler's update of standard normal values, to the other side of their mean. At a strength of 0 it is `fresh`."""
+    return jnp.sqrt(1 - strength**2) * fresh - jnp.where(strength > 0, strength * current, 0)
+
+
+def overrelax_gamma(dice: Dice, shape: Array, current: Array, fresh: Array, strength: Array) -> Array:
+    """The same for the logs of gamma values, by Metropolis on their cube roots, which are nearly normal."""
+    mode = jnp.maximum(shape, 1) - 1 / 3
+    log_mode, scale = jnp.log(mode), 3 * jnp.sqrt(mode)
+    z = scale * jnp.expm1((current - log_mode) / 3)
+    moved = overrelax(z, dice.normal(z.shape), strength)
+    log_cube = 3 * jnp.log1p(moved / scale)
+    accepted = accept(dice, _log_excess(moved, log_cube, mode) - _log_excess(z, current - log_mode, mode))
+    return jnp.where((strength > 0) & (shape >= 1), jnp.where(accepted, log_mode + log_cube, current), fresh)
+
+
+def _log_excess(z: Array, log_cube: Array, mode: Array) -> Array:
+    """The log of a gamma density over its normal envelope."""
+    return z**2 / 2 + mode * (log_cube - jnp.expm1(log_cube))
+
+
+@jax.jit
+def log_gamma(key: Array, shapes: Any) -> Any:
+    """Logs of Gamma(shape, 1) draws, which don't underflow for small shapes, for an array of shapes or a tree of them.
 
     This is Marsaglia and Tsang's method for shape + 1, on the whole array at once; `jax.random.gamma` takes the
     elements one by one on a CPU.
     """
-    mode = shape.ravel() + 2 / 3
+    shape, unravel = ravel_pytree(shapes)
+    shape = stored(shape)
+    mode = shape + 2 / 3
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         count, found = carry
-        uniform = jax.random.uniform(jax.random.fold_in(key, count), (2, len(mode)), minval=1e-30)
-        z = jax.lax.erf_inv(2 * uniform[0] - 1) * 2**0.5
-        log_cube = 3 * jnp.log1p(z * jax.lax.rsqrt(9 * mode))
-        accepted = jnp.log(uniform[1]) < z**2 / 2 + mode * (log_cube - jnp.expm1(log_cube))
-        return count + 1, jnp.where(jnp.isnan(found) & accepted, log_cube, found)
+        uniform = _uniform(branch(key, count), (3, len(mode)))
+        z = _to_normal(uniform[0])
+        log_cube = 3 * jnp.log1p(z / jnp.sqrt(9 * mode))
+        accepted = jnp.log(uniform[1]) < _log_excess(z, log_cube, mode)
+        return count + 1, jnp.where(jnp.isnan(found) & accepted, log_cube + jnp.log(uniform[2]) / shape, found)
 
     # Each attempt succeeds 19 times in 20. The bound only stops a NaN shape from looping for ever.
-    log_cube = jax.lax.while_loop(lambda c: jnp.isnan(c[1]).any() & (c[0] < 50), attempt, (1, jnp.nan * mode))[1]
-    boost = jax.random.exponential(jax.random.fold_in(key, 0), mode.shape) / shape.ravel()
-    return jax.lax.optimization_barrier(jnp.log(mode) + log_cube - boost).reshape(shape.shape)
+    found = jax.lax.while_loop(lambda c: jnp.isnan(c[1]).any() & (c[0] < 50), attempt, (0, jnp.nan * mode))[1]
+    return unravel(stored(jnp.log(mode) + found))
 
 
-def accept(key: Array, log_ratio: Array) -> Array:
+def accept(key: Array | Dice, log_ratio: Array) -> Array:
     """Metropolis decisions. NaN is a refusal."""
-    return jnp.log(jax.random.uniform(key, jnp.shape(log_ratio))) < log_ratio
+    return jnp.log(_from(key, jnp.shape(log_ratio))) < log_ratio
 
 
 def adapt(log_step: Array, log_ratio: Array, target: float, rate: Array) -> Array:
@@ -69,14 +151,14 @@ def shift(prior: Distribution, value: Array, step: Array) -> tuple[Array, Array]
     return moved, prior.log_prob(moved) + constrain.log_abs_det_jacobian(free, moved)
 
 
-def walk(key: Array, prior: Distribution, value: Array, log_step: Array) -> tuple[Array, Array]:
+def walk(key: Array | Dice, prior: Distribution, value: Array, log_step: Array) -> tuple[Array, Array]:
     """A random-walk proposal, and the prior's share of its log Metropolis ratio."""
-    moved, log_prior = shift(prior, value, jnp.exp(log_step) * jax.random.normal(key, jnp.shape(value)))
+    moved, log_prior = shift(prior, value, jnp.exp(log_step) * _to_normal(_from(key, jnp.shape(value))))
     return moved, log_prior - shift(prior, value, 0.0)[1]
 
 
 def grid_step(
-    key: Array, prior: Distribution, log_likelihood: Callable[[Array], Array], value: Array, width: Array
+    dice: Dice, prior: Distribution, log_likelihood: Callable[[Array], Array], value: Array, width: Array
 ) -> Array:
     """An exact, reversible update of independent scalars under any prior, for a cheap likelihood.
 
@@ -84,10 +166,9 @@ def grid_step(
     Every point would have laid the same grid with the same chance, so no correction is needed. `width` is a rough
     posterior deviation on the unconstrained scale.
     """
-    grid_key, choice_key = jax.random.split(key)
-    place, stretch = jax.random.uniform(grid_key, (2, *jnp.shape(value)))
+    place, stretch = dice.uniform(jnp.shape(value)), dice.uniform(jnp.shape(value))
     points = jnp.arange(GRID).reshape(GRID, *[1] * jnp.ndim(value))
     grid, log_prior = shift(prior, value, (points - jnp.floor(GRID * place)) * width * (0.3 + stretch))
-    log_density = log_prior + jax.vmap(log_likelihood)(grid)
-    chosen = categorical(choice_key, log_density)
-    return jnp.take_along_axis(grid, chosen[None], 0)[0]
+    scores = log_prior + jax.vmap(log_likelihood)(grid) - jnp.log(dice.exponential(grid.shape))  # Gumbel's trick
+    scores = stored(jnp.where(jnp.isnan(scores), -jnp.inf, scores))
+    return jnp.where(scores == scores.max(0), grid, -jnp.inf).max(0)

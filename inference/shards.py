@@ -9,9 +9,11 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 
+from latentia.inference.random import branch
 from latentia.models.parts import Array
 
 OBJECTS, ROWS = "objects", "rows"
@@ -35,9 +37,23 @@ def sharded(mesh: Mesh | None = None) -> Iterator[None]:
         _devices.reset(token)
 
 
+def in_use() -> bool:
+    return bool(_devices.get())
+
+
 def mesh_along(axis: str | None) -> Mesh | None:
     """The mesh to split along this axis, if there is one."""
-    return Mesh(np.array(_devices.get()), (axis,)) if axis and _devices.get() else None
+    return Mesh(np.array(_devices.get()), (axis,)) if axis and in_use() else None
+
+
+def place(tree: Any, specs: Any, mesh: Mesh) -> Any:
+    """Give each device its share of the host's arrays, by a prefix tree of `PartitionSpec`s."""
+
+    def share(spec: Any, array: Array) -> Array:
+        array = np.asarray(array, jax.dtypes.result_type(array))
+        return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+
+    return jax.tree.map(share, jax.tree.broadcast(specs, tree), tree)
 
 
 def _is_split(axis: str) -> bool:
@@ -49,6 +65,18 @@ def total(tree: Any, axis: str = OBJECTS) -> Any:
     return jax.lax.psum(tree, axis) if _is_split(axis) else tree
 
 
+def gathered(tree: Any) -> Any:
+    """In a sweep: the rows of every device's objects."""
+    return jax.lax.all_gather(tree, OBJECTS, tiled=True) if _is_split(OBJECTS) else tree
+
+
+def agreed(tree: Any) -> Any:
+    """In a sweep: the first device's copy of what all have worked out alike, lest rounding set them apart."""
+    if not _is_split(ROWS):
+        return tree
+    return total(jax.tree.map(lambda x: jnp.where(shard_index(ROWS) == 0, x, 0), tree), ROWS)
+
+
 def shard_index(axis: str = OBJECTS) -> Array:
     """In a sweep: which share this device has."""
     return jax.lax.axis_index(axis) if _is_split(axis) else 0
@@ -56,4 +84,4 @@ def shard_index(axis: str = OBJECTS) -> Array:
 
 def own_key(key: Array) -> Array:
     """In a sweep: a key for this device's objects. Other keys are the same everywhere, and so are their draws."""
-    return jax.random.fold_in(key, shard_index()) if _is_split(OBJECTS) else key
+    return branch(key, shard_index()) if _is_split(OBJECTS) else key

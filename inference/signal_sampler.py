@@ -1,31 +1,33 @@
-"""The exact sampler for signals: independence proposals from each signal's surrogate, and a random walk beside them."""
+"""The exact sampler for signals: independence proposals from each signal's surrogate, and short steps beside them."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
+from jax.sharding import PartitionSpec
 
-from latentia.inference.batches import pad_rows, padded_size
+from latentia.inference.batches import join_rows, pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.patchwork import Patchwork
-from latentia.inference.population import ABSENT, PopulationState, initial_population, update_population
+from latentia.inference.population import ABSENT, PopulationState, assign, choose, initial_population, update_population
 from latentia.inference.problem import Draw, Problem, State
-from latentia.inference.random import accept, adapt, categorical, normal, walk
+from latentia.inference.random import Dice, accept, adapt, branch, categorical, roll, walk
+from latentia.inference.shards import OBJECTS, own_key, total
 from latentia.inference.signal_blocks import Batch
 from latentia.inference.signal_fit import Fits
 from latentia.inference.signal_integrals import cover
 from latentia.inference.surrogate import Surrogate
-from latentia.models.linalg import apply_last, batch_last
-from latentia.models.mixture import UNLABELLED, log_membership
+from latentia.models.linalg import apply_last, batch_last, stored
+from latentia.models.mixture import UNLABELLED, Mixture, log_membership
 from latentia.models.parts import Array, is_learned, static
 from latentia.models.samples import Samples
 from latentia.models.signals import SignalModel, signal_program
 
-JUMPS = 4
-"""Independence moves and population updates in one sweep."""
+MOVES = 4
+"""Of every signal, in one sweep."""
 
 
 class Work(NamedTuple):
@@ -33,11 +35,18 @@ class Work(NamedTuple):
     log_steps: dict[str, Array]
 
 
+def _where(condition: Array, first: PopulationState, second: PopulationState) -> PopulationState:
+    """Each signal's class and cluster from one of two states."""
+    labels, clusters = (jnp.where(condition, *pair) for pair in zip(first[-2:], second[-2:], strict=True))
+    return first._replace(labels=labels, clusters=clusters)
+
+
 class SignalProblem(Problem):
     model: SignalModel
     samples: Samples
     patchwork: Patchwork
     labelled: bool = static(default=False)  # whether every label is known, so that other classes can be skipped
+    split_along: ClassVar = OBJECTS
 
     @classmethod
     def build(cls, model: SignalModel, noise: dict[str, Array], batch: Batch, fits: Fits) -> "SignalProblem":
@@ -63,49 +72,72 @@ class SignalProblem(Problem):
     def log_likelihood(self, coordinates: Array, noise: dict[str, Array]) -> Array:
         return self.model.log_likelihood(coordinates, noise, self.samples, self.labels)
 
+    def split(self, shards: int) -> tuple[Self, Self]:
+        share, samples = -(-len(self.labels) // shards), self.samples
+        last = len(self.labels) - 1 if samples.owner is None else samples.owner[-1]
+        # A share that holds only padding gets a copy of the last signal.
+        rows = [np.arange(min(k, last), min(k + share, last + 1)) for k in range(0, share * shards, share)]
+        room = share if samples.owner is None else padded_size(max(len(samples.take(own).value) for own in rows))
+        parts = join_rows(samples.take(own, room)._replace(grid=None) for own in rows)
+        problem = self.replace(
+            labels=pad_rows(self.labels, share * shards, ABSENT),
+            coordinates=pad_rows(self.coordinates, share * shards),
+            samples=parts._replace(grid=samples.grid),
+            patchwork=jax.tree.map(lambda x: pad_rows(x.T, share * shards).T, self.patchwork),
+        )
+        split, whole = PartitionSpec(OBJECTS), PartitionSpec()
+        return problem, self.replace(
+            model=whole,
+            noise=whole,
+            labels=split,
+            coordinates=split,
+            samples=Samples(*[split] * len(samples))._replace(grid=whole),
+            patchwork=jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), OBJECTS), self.patchwork),
+        )
+
     def start(self, key: Array) -> State:
         model = self.model
         population = initial_population(
             key, model.population, model.n_classes, self.classed(self.coordinates), self.labels
         )
-        log_step = jnp.log(3.0) - 0.5 * jnp.log(self.samples.observed.sum())
+        log_step = jnp.log(3.0) - 0.5 * jnp.log(total(self.samples.observed.sum(dtype=float)))
         steps = {site: log_step for site, prior in model.noise_priors.items() if is_learned(prior)}
         work = Work(self.log_likelihood(self.coordinates, self.noise), steps)
         return self._with_statistics(State(self.coordinates, self.noise, population, work), self.coordinates)
 
+    def _sum(self, values: Array) -> Array:
+        """Over the signals, which are the last axis."""
+        return total(jnp.where(self.labels != ABSENT, values, 0).sum(-1))
+
     def _with_statistics(self, state: State, before: Array) -> State:
-        present = self.labels != ABSENT
-        moved = (state.coordinates != before).any(1).mean(where=present, dtype=float)
-        total = state.work.log_likelihood.sum(where=present)
-        return state._replace(stats={"acceptance_rate": moved, "data_log_likelihood": total})
+        moved, fit = (state.coordinates != before).any(1), state.work.log_likelihood
+        count, moves, log_likelihood = self._sum(jnp.stack([jnp.ones_like(fit), moved, fit]))
+        return state._replace(stats={"acceptance_rate": moves / count, "data_log_likelihood": log_likelihood})
+
+    @property
+    def patchy(self) -> bool:
+        return len(self.patchwork.log_heights) > 1
 
     def sweep(self, key: Array, state: State, rate: Array) -> State:
-        hop_key, assign_key, walk_key, noise_key, jump_key = jax.random.split(key, 5)
-        if len(self.patchwork.log_heights) > 1:
-            state, log_joint = self._hop(hop_key, state)
-        else:
-            log_joint = self._log_joint(state.population, state.coordinates)
-        state = state._replace(population=self._assign(assign_key, state.population, log_joint))
-        state = self._update_noise(noise_key, self._walk(walk_key, state), rate)
+        def cycle(count: Array, state: State) -> State:
+            def regroup(count: Array, population: PopulationState) -> PopulationState:
+                log_joint, assign_key = population.mixture.log_joint(points), branch(cycle_key, 2 * count)
+                population = assign(assign_key, population, log_joint, self.labels, self.labelled, not self.patchy)
+                update_key = branch(cycle_key, 2 * count + 1)
+                return update_population(update_key, self.model.population, population, points, overshoot=rate == 0)
 
-        def jump_and_update(state: State, keys: Array) -> tuple[State, None]:
-            state = self._jump(keys[0], state)
-            points = self.classed(state.coordinates)
-            return state._replace(
-                population=update_population(keys[1], self.model.population, state.population, points)
-            ), None
+            # Where one patch fits, the partition mixes slowest, and it moves without a call to the likelihood.
+            points, cycle_key = self.classed(state.coordinates), branch(key, 2 + count)
+            state = state._replace(population=jax.lax.fori_loop(0, 1 if self.patchy else 2, regroup, state.population))
+            return roll(own_key(branch(cycle_key, -1)), partial(self._move, state=state))
 
-        after = jax.lax.scan(jump_and_update, state, jax.random.split(jump_key, (JUMPS, 2)))[0]
-        return self._with_statistics(after, state.coordinates)
+        after = roll(branch(key, 0), partial(self._update_noise, state=state, rate=rate))
+        if self.patchy:
+            after = roll(own_key(branch(key, 1)), partial(self._hop, state=after))
+        return self._with_statistics(jax.lax.fori_loop(0, MOVES, cycle, after), state.coordinates)
 
-    def _log_joint(self, population: PopulationState, coordinates: Array) -> Array:
-        """log p(coordinates, class, cluster) as (class, cluster, signal)."""
-        membership = log_membership(self.labels, population.log_class_weights).T[:, None]
-        return membership + population.mixture.log_joint(self.classed(coordinates))
-
-    def _log_marginal(self, population: PopulationState, surrogate: Surrogate) -> Array:
-        """The same for a surrogate; only for a signal's own class if all are known."""
-        mixture = population.mixture
+    def _log_marginal(self, mixture: Mixture, surrogate: Surrogate) -> Array:
+        """log p(surrogate, cluster | class) as (class, cluster, signal); only for its own class if all are known."""
         clusters = mixture.log_weights, mixture.mean, mixture.covariance
         if self.labelled and self.model.n_classes > 1:
             own = jax.nn.one_hot(jnp.maximum(self.labels, 0), self.model.n_classes, axis=0)
@@ -113,84 +145,61 @@ class SignalProblem(Problem):
             log_weights, mean, covariance = (jnp.moveaxis(pick(jnp.maximum(x, -1e30)), -1, 1) for x in clusters)
             return (log_weights + surrogate.log_marginal(mean, covariance))[None]
         log_weights, mean, covariance = (x[:, :, None] for x in clusters)
+        return log_weights + surrogate.log_marginal(mean, covariance)
+
+    def _hop(self, dice: Dice, state: State) -> State:
+        """Propose from any patch. The class and cluster are summed out, and must be drawn next."""
+        population, n = state.population, len(self.labels)
+        patch = self.patchwork.take((dice.uniform((n,)) * len(self.patchwork.log_heights)).astype(int))
+        coordinates = patch.loc + apply_last(batch_last(patch.root, 2), dice.normal(state.coordinates.shape[::-1])).T
         membership = log_membership(self.labels, population.log_class_weights).T[:, None]
-        return membership + log_weights + surrogate.log_marginal(mean, covariance)
 
-    def _assign(self, key: Array, population: PopulationState, scores: Array) -> PopulationState:
-        # Fused with the reshape, the densities would be computed one element at a time.
-        index = categorical(key, jax.lax.optimization_barrier(scores).reshape(-1, len(self.labels)))
-        labels, clusters = jnp.divmod(index, scores.shape[1])
-        return population._replace(labels=jnp.where(self.labels == UNLABELLED, labels, self.labels), clusters=clusters)
+        def weigh(points: Array) -> Array:
+            log_joint = stored(membership + population.mixture.log_joint(self.classed(points)))
+            return logsumexp(log_joint, (0, 1)) - self.patchwork.log_even(points)
 
-    def _any_patch(self, key: Array) -> Surrogate:
-        return self.patchwork.take(jax.random.randint(key, self.labels.shape, 0, len(self.patchwork.log_heights)))
+        before, after = jax.lax.map(weigh, jnp.stack([state.coordinates, coordinates]))
+        return self._try(dice, state, coordinates, after - before)[0]
 
-    def _hop(self, key: Array, state: State) -> tuple[State, Array]:
-        """Propose from any patch, with the class and cluster summed out: another mode may belong to another cluster."""
-        patch_key, noise_key, accept_key = jax.random.split(key, 3)
-        patch, noise = self._any_patch(patch_key), normal(noise_key, state.coordinates.shape[::-1])
-        coordinates = patch.loc + apply_last(batch_last(patch.root, 2), noise).T
-
-        def weigh(points: Array) -> tuple[Array, Array]:
-            log_joint = self._log_joint(state.population, points)
-            return log_joint, logsumexp(log_joint, (0, 1)) - self.patchwork.log_even(points)
-
-        log_joint, (before, after) = jax.lax.map(weigh, jnp.stack([state.coordinates, coordinates]))
-        state, accepted = self._try(accept_key, state, coordinates, after - before)
-        return state, jnp.where(accepted, log_joint[1], log_joint[0])
-
-    def _jump(self, key: Array, state: State) -> State:
+    def _move(self, dice: Dice, state: State) -> State:
         """Propose a cluster with the parameters integrated out, then the parameters; the prior cancels in the ratio.
 
-        Of several patches, the move uses one that is drawn by its share of their sum at the current point.
+        Of several patches, the move uses one that is drawn by its share of their sum at the current point. For
+        likelihoods that are nothing like them, some signals instead keep their cluster and take a short
+        Crank-Nicolson step, which has the same ratio.
         """
-        width_key, patch_key, cluster_key, noise_key, accept_key = jax.random.split(key, 5)
         # An occasional wide proposal lets a chain leave the tails, where the likelihood may outweigh its surrogate.
-        chance = jax.random.uniform(width_key)
-        population, width = state.population, jnp.where(chance < 0.9, 1.05, jnp.where(chance < 0.98, 2.0, 8.0))
+        population, n, chance = state.population, len(self.labels), dice.uniform()
+        width = jnp.where(chance < 0.9, 1.05, jnp.where(chance < 0.98, 2.0, 8.0))
         before = self.patchwork.log_terms(state.coordinates, width)
-        surrogate = self.patchwork.take(categorical(patch_key, before)).widen(width)
-        proposed = self._assign(cluster_key, population, self._log_marginal(population, surrogate))
+        surrogate = self.patchwork.take(categorical(dice, before) if self.patchy else 0).widen(width)
+        jumped = choose(dice, population, self._log_marginal(population.mixture, surrogate), self.labels, self.labelled)
 
-        own = proposed.own
-        noise = normal(noise_key, (len(self.labels), surrogate.noise_size(own.mean.shape[-1])))
-        coordinates = surrogate.draw(noise, own.mean, own.tril)
+        walking = dice.uniform((n,)) < (0.3 if self.patchy else 0.1)
+        proposed = _where(walking, population, jumped)
+        own, length = proposed.own, stored(jnp.where(walking, jnp.exp(-3 * dice.uniform((n,))), 1))[:, None]
+        kept, noise = jnp.sqrt(1 - length**2), dice.normal((surrogate.noise_size(own.mean.shape[-1]), n)).T
+        fresh = surrogate._replace(loc=(1 - kept) * surrogate.loc).draw(length * noise, (1 - kept) * own.mean, own.tril)
+        coordinates = stored(kept * state.coordinates + batch_last(fresh, 1).T)
         correction = logsumexp(before, 0) - logsumexp(self.patchwork.log_terms(coordinates, width), 0)
-        state, accepted = self._try(accept_key, state, coordinates, correction)
-        labels, clusters = (
-            jnp.where(accepted, new, old) for new, old in zip(proposed[-2:], population[-2:], strict=True)
-        )
-        return state._replace(population=population._replace(labels=labels, clusters=clusters))
+        state, accepted = self._try(dice, state, coordinates, correction)
+        return state._replace(population=_where(accepted, proposed, population))
 
-    def _walk(self, key: Array, state: State) -> State:
-        """A step of random length in the shape of any patch, for likelihoods that are nothing like them."""
-        patch_key, noise_key, length_key, accept_key = jax.random.split(key, 4)
-        own, surrogate, n = state.population.own, self._any_patch(patch_key), len(self.labels)
-        noise = normal(noise_key, (n, surrogate.noise_size(own.mean.shape[-1])))
-        step = surrogate._replace(loc=0 * surrogate.loc).draw(noise, 0 * own.mean, own.tril)
-        shortest = -1.5 if len(self.patchwork.log_heights) == 1 else -3.0
-        coordinates = state.coordinates + step * jnp.exp(
-            jax.random.uniform(length_key, (n, 1), minval=shortest, maxval=0.7)
-        )
-        after, before = (own.log_density(self.classed(x)) for x in (coordinates, state.coordinates))
-        return self._try(accept_key, state, coordinates, after - before)[0]
-
-    def _try(self, key: Array, state: State, coordinates: Array, correction: Array) -> tuple[State, Array]:
+    def _try(self, dice: Dice, state: State, coordinates: Array, correction: Array) -> tuple[State, Array]:
         current, proposed = state.work.log_likelihood, self.log_likelihood(coordinates, state.noise)
-        accepted = accept(key, proposed - current + correction)
+        accepted = stored(accept(dice, proposed - current + correction))
         work = state.work._replace(log_likelihood=jnp.where(accepted, proposed, current))
         return state._replace(
             coordinates=jnp.where(accepted[:, None], coordinates, state.coordinates), work=work
         ), accepted
 
-    def _update_noise(self, key: Array, state: State, rate: Array) -> State:
+    def _update_noise(self, dice: Dice, state: State, rate: Array) -> State:
         noise, (current, log_steps) = dict(state.noise), state.work
         for site, log_step in sorted(log_steps.items()):
-            key, walk_key, accept_key = jax.random.split(key, 3)
-            moved, log_ratio = walk(walk_key, self.model.noise_priors[site], noise[site], log_step)
-            proposed = self.log_likelihood(state.coordinates, noise | {site: moved})
-            log_ratio += jnp.where(self.labels != ABSENT, proposed - current, 0).sum()
-            accepted = accept(accept_key, log_ratio)
+            moved, log_ratio = walk(dice, self.model.noise_priors[site], noise[site], log_step)
+            proposed = self.log_likelihood(state.coordinates, noise | {site: stored(moved)})
+            log_ratio += self._sum(proposed - current)
+            accepted = accept(dice, log_ratio)
             noise[site], current = jnp.where(accepted, moved, noise[site]), jnp.where(accepted, proposed, current)
             log_steps = log_steps | {site: adapt(log_step, log_ratio, 0.44, rate)}
         return state._replace(noise=noise, work=Work(current, log_steps))

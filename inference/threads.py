@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import joblib
 
+from latentia.inference import shards
+
 
 def cores() -> int:
-    """How many threads are worth running: one, if the work is on an accelerator."""
-    return joblib.cpu_count() if jax.default_backend() == "cpu" else 1
+    """How many threads are worth running: one on an accelerator, or where hosts must keep in step."""
+    return joblib.cpu_count() if jax.default_backend() == "cpu" and not shards.in_use() else 1
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any], most: int = 8) -> list[Any]:
-    """`map`, at the caller's precision, which JAX keeps for each thread. Ctrl-C waits only for the items in progress."""
+    """`map`, at the caller's precision, which JAX keeps for each thread. Ctrl-C waits only for items in progress."""
     items, double, context = list(items), jax.config.jax_enable_x64, copy_context()
     if (workers := min(len(items), cores(), most)) <= 1:
         return [function(item) for item in items]

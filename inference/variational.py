@@ -84,16 +84,18 @@ class Program(NamedTuple):
     unravel_object: Callable[[Array], dict[str, Array]]
 
     @classmethod
-    def start(cls, problem: Problem, key: Array) -> tuple["Program", Guide]:
+    def start(cls, problem: Problem, seed: int) -> tuple["Program", Guide]:
         """From the plug-in fit, since a gradient can't find a mixture's clusters from afar."""
-        chains = Chains(FixedCoordinates.of(problem), key, 1, 0, lambda sweeps: None)
+        chains = Chains(FixedCoordinates.of(problem), seed, 1, 0, lambda sweeps: None)
         chains.advance(START_SWEEPS)
-        sites = _population_sites(problem.model.population, chains.states.population) | problem.initial_sites()
+        sites = _population_sites(problem.model.population, chains.states[0].population) | problem.initial_sites()
         unravel: dict[str, Any] = {}
 
         @jax.jit
         def guide(sites: dict[str, Array]) -> Guide:
-            trace = handlers.trace(handlers.substitute(handlers.seed(problem.program, key), sites)).get_trace()
+            trace = handlers.trace(
+                handlers.substitute(handlers.seed(problem.program, make_key(seed)), sites)
+            ).get_trace()
             latent = {name: s for name, s in trace.items() if s["type"] == "sample" and not s["is_observed"]}
             free = {name: biject_to(s["fn"].support).inv(jnp.asarray(s["value"], float)) for name, s in latent.items()}
             own = {name: free.pop(name) for name, site in latent.items() if site["cond_indep_stack"]}
@@ -159,8 +161,8 @@ class SVI(Engine):
 
     def sample(self, problem: Problem, seed: int, give_up: Stop) -> Posterior:
         refuse_coupled_labels(problem, "SVI")
-        start_key, fit_key, draw_key, cluster_key = jax.random.split(make_key(seed), 4)
-        program, guide = Program.start(problem, start_key)
+        fit_key, draw_key, cluster_key = jax.random.split(make_key(seed), 3)
+        program, guide = Program.start(problem, seed)
         guide, steps = self._optimise(program, guide, fit_key, np.random.default_rng(seed))
 
         @jax.jit

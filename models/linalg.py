@@ -1,19 +1,29 @@
 """Linear algebra on large batches of small matrices.
 
 Nothing here calls LAPACK. On a CPU, jaxlib spreads a batched call over XLA's own thread pool and waits for it, so two
-such calls at once can take every thread and hang for good. Up to `UNROLLED` rows the algorithms are written out entry
-by entry, so that XLA fuses them; beyond that they loop over rows, which compiles faster.
+such calls at once can take every thread and hang for good. XLA vectorises only along the last axis, so factors and
+solves move the batch there, and loop over rows. Up to `UNROLLED` rows, products are written out so that XLA fuses them.
 """
-
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from latentia.models.parts import Array
 
 UNROLLED = 6
 LOG_TWO_PI = 1.8378770664093453
+
+
+@jax.jit
+def stored(array: Array) -> Array:
+    """The same array, written to memory in row-major order.
+
+    On a CPU, XLA otherwise repeats cheap operations inside everything that uses their result, and runs a fused gather,
+    reshape or transpose one element at a time. `optimization_barrier` does not stop that.
+    """
+    row_major = Layout(tuple(range(array.ndim)))
+    return jax.lax.platform_dependent(array, cpu=lambda x: with_layout_constraint(x, row_major), default=lambda x: x)
 
 
 def matmul(left: Array, right: Array) -> Array:
@@ -36,56 +46,63 @@ def outer(vector: Array) -> Array:
     return vector[..., :, None] * vector[..., None, :]
 
 
+def diagonal(matrix: Array) -> Array:
+    return jnp.where(jnp.eye(matrix.shape[-1], dtype=bool), matrix, 0).sum(-1)
+
+
 def log_det(tril: Array) -> Array:
     """Log determinant of a triangular matrix."""
-    return jnp.log(jnp.diagonal(tril, axis1=-2, axis2=-1)).sum(-1)
+    return jnp.log(diagonal(tril)).sum(-1)
 
 
-def _fill_rows(next_row: Callable[[Array, Array], Array], like: Array) -> Array:
-    """Build a matrix row by row. `next_row` gets an index and the rows so far, with zeros for the rest."""
-    return jax.lax.fori_loop(0, like.shape[-1], lambda i, rows: rows.at[..., i, :].set(next_row(i, rows)), 0 * like)
+def _eliminate(matrix: Array, right: Array, halfway: bool = False) -> Array:
+    """Row operations on [matrix | right], with the batch last.
+
+    They end at [I | matrix^-1 right], or `halfway` at [L' | L^-1 right] for the Cholesky factor L. A pivot that
+    rounding has wiped out is raised to the size of that rounding, so the result is always finite.
+    """
+    least = 8 * jnp.finfo(matrix.dtype).eps
+
+    def step(k: Array, rows: Array) -> Array:
+        pivot, place = jnp.maximum(rows[k, k], least * matrix[k, k]), jax.lax.broadcasted_iota(int, rows.shape, 0)
+        row = jnp.where(jax.lax.broadcasted_iota(int, rows.shape[1:], 0) == k, pivot, rows[k])
+        row = stored(row / (jnp.sqrt(pivot) if halfway else pivot))
+        factor = jnp.where(place > k, row[: len(rows), None], 0) if halfway else rows[:, k, None]
+        return jnp.where(place == k, row, rows - factor * row)
+
+    return jax.lax.fori_loop(0, len(matrix), step, jnp.concatenate([matrix, right], 1))
+
+
+def _against_identity(matrix: Array, halfway: bool) -> tuple[Array, Array]:
+    """`_eliminate` for a batch in front."""
+    dim, flat = matrix.shape[-1], batch_last(jnp.reshape(matrix, (-1, *matrix.shape[-2:])), 2)
+    rows = _eliminate(flat, jnp.broadcast_to(jnp.eye(dim, dtype=flat.dtype)[..., None], flat.shape), halfway)
+    left, right = (stored(jnp.moveaxis(half, -1, 0)).reshape(matrix.shape) for half in (rows[:, :dim], rows[:, dim:]))
+    return left, right
+
+
+def factors(matrix: Array) -> tuple[Array, Array]:
+    """The Cholesky factor and its inverse."""
+    upper, inverse = _against_identity(matrix, halfway=True)
+    return jnp.triu(upper).mT, inverse
 
 
 def cholesky(matrix: Array) -> Array:
-    """Always finite: a pivot that rounding has wiped out is raised to the size of that rounding."""
-    matrix, dim = jnp.asarray(matrix), matrix.shape[-1]
-    least = 8 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix, axis1=-2, axis2=-1)
-
-    def scaled(j: Array, column: Array) -> Array:
-        pivot = jnp.maximum(column[..., j], least[..., j])[..., None]
-        return jnp.where(jnp.arange(dim) > j, column, pivot * (jnp.arange(dim) == j)) / jnp.sqrt(pivot)
-
-    if dim > UNROLLED:
-        return _fill_rows(lambda j, up: scaled(j, matrix[..., j, :] - (up[..., j, None] * up).sum(-2)), matrix).mT
-    columns = []
-    for j in range(dim):
-        columns.append(scaled(j, matrix[..., j]))
-        matrix = matrix - outer(columns[-1])
-    return jnp.stack(columns, -1)
+    return factors(matrix)[0]
 
 
 def invert_lower(tril: Array) -> Array:
-    tril, dim = jnp.asarray(tril), tril.shape[-1]
-
-    def solved(i: Array, known: Array) -> Array:
-        return ((jnp.arange(dim) == i) - known) / tril[..., i, i, None]
-
-    if dim > UNROLLED:
-        return _fill_rows(lambda i, rows: solved(i, (tril[..., i, :, None] * rows).sum(-2)), tril)
-    rows: list[Array] = []
-    for i in range(dim):
-        rows.append(solved(i, sum((tril[..., i, k, None] * rows[k] for k in range(i)), 0.0)))
-    return jnp.stack(rows, -2)
+    return _against_identity(tril, halfway=False)[1]
 
 
 def inverse_root(matrix: Array) -> Array:
     """R such that R R' is the inverse of a positive definite matrix."""
-    return invert_lower(cholesky(matrix)).mT
+    return factors(matrix)[1].mT
 
 
 def batch_last(array: Array, entry_axes: int) -> Array:
     """Move the trailing axes to the front, for real, so that each entry's values lie side by side in memory."""
-    return jax.lax.optimization_barrier(jnp.moveaxis(array, range(-entry_axes, 0), range(entry_axes)))
+    return stored(jnp.moveaxis(array, range(-entry_axes, 0), range(entry_axes)))
 
 
 def apply_last(matrix: Array, vector: Array) -> Array:
@@ -96,18 +113,12 @@ def apply_last(matrix: Array, vector: Array) -> Array:
 
 def square_last(root: Array) -> Array:
     """root x root', with the batch last."""
-    return apply_last(root[:, :, None], root.swapaxes(0, 1))
+    return stored(apply_last(root[:, :, None], root.swapaxes(0, 1)))
 
 
 def solve_last(matrix: Array, vector: Array) -> Array:
-    """Gauss-Jordan elimination of positive definite systems, with the batch last and `cholesky`'s floor on pivots."""
-    dim, rounding = len(vector), 8 * jnp.finfo(matrix.dtype).eps
-
-    def eliminate(k: Array, rows: Array) -> Array:
-        row = rows[k] / jnp.maximum(rows[k, k], rounding * matrix[k, k])
-        return jnp.where(jax.lax.broadcasted_iota(int, rows.shape, 0) == k, row, rows - rows[:, k, None] * row)
-
-    return jax.lax.fori_loop(0, dim, eliminate, jnp.concatenate([matrix, vector[:, None]], 1))[:, dim]
+    """Solutions of positive definite systems, with the batch last."""
+    return _eliminate(stored(matrix), stored(vector)[:, None])[:, -1]
 
 
 def log_overlap(mean: Array, covariance: Array, other_mean: Array, other_covariance: Array) -> Array:

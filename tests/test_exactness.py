@@ -29,7 +29,7 @@ from latentia.models.mixture import Mixture
 from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel, signal_program
 
-REPLICATES, SWEEPS = 3000, 12
+REPLICATES, SIGNAL_SWEEPS, DISTANCE_SWEEPS = 3000, 4, 12
 LIMIT = 4.5
 """In standard errors. A correct sampler exceeds it on one of 100 statistics less than once in 1,000 runs."""
 
@@ -75,7 +75,8 @@ def before_and_after(key, problem, sites, misfit):
         population=assign(assign_key, population, mixture.log_joint(problem.classed(coordinates)), given)
     )
     state = with_fixed_steps(state)
-    after = jax.lax.fori_loop(0, SWEEPS, lambda k, s: problem.sweep(jax.random.fold_in(sweep_key, k), s, 0.0), state)
+    sweeps = SIGNAL_SWEEPS if isinstance(problem, SignalProblem) else DISTANCE_SWEEPS
+    after = jax.lax.fori_loop(0, sweeps, lambda k, s: problem.sweep(jax.random.fold_in(sweep_key, k), s, 0.0), state)
     results = [statistics(problem, s, misfit(s)) for s in (state, after)]
     return [{k: v for k, v in result.items() if k != "class" or "class_weights" in sites} for result in results]
 

@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 
 import latentia as lt
 from latentia.inference.population import assign, initial_population, update_population
-from latentia.inference.random import grid_step, log_gamma, make_key
+from latentia.inference.random import branch, grid_step, log_gamma, make_key, overrelax_gamma, roll
 
 POINTS = np.array([[-1.0, 0.2], [-0.7, 0.0], [0.1, 0.9], [0.9, -0.3], [1.4, -0.5]])
 KAPPA, DF, SCALE, CHAINS = 0.5, 4.0, 0.6, 6000
@@ -76,8 +76,8 @@ def test_partition_probabilities(population, assignments, prior):
     points = jax.numpy.asarray(POINTS)
 
     def sweep(state, keys):
-        state = assign(keys[0], state, state.mixture.log_joint(points), labels)
-        return update_population(keys[1], process, state, points), None
+        state = assign(keys[0], state, state.mixture.log_joint(points), labels, opposite=True)
+        return update_population(keys[1], process, state, points, overshoot=True), None
 
     def chain(key):
         start_key, key = jax.random.split(key)
@@ -98,10 +98,26 @@ def test_log_gamma_draws(shape):
     assert stats.kstest(np.asarray(draws, float), stats.loggamma(shape).cdf).pvalue > 1e-4
 
 
-def test_grid_step_keeps_its_target():
-    start = stats.gamma(5, scale=1 / 3).rvs(50_000, random_state=0)
-    moved = jax.jit(
-        lambda key, x: grid_step(key, dist.Gamma(2.0, 1.0), lambda v: 3 * jax.numpy.log(v) - 2 * v, x, 0.2)
-    )(make_key(2), start)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda dice, x: grid_step(dice, dist.Gamma(1.0, 1.0), lambda v: jax.numpy.log(v) / 2, x, 0.4),
+        lambda dice, x: jax.numpy.exp(overrelax_gamma(dice, 1.5, jax.numpy.log(x), 0.0, 0.9)),
+    ],
+    ids=["grid", "overrelaxed"],
+)
+def test_scalar_steps_keep_their_target(step):
+    start = stats.gamma(1.5).rvs(50_000, random_state=0)
+    moved = jax.jit(lambda key, x: roll(key, lambda dice: step(dice, x)))(make_key(2), start)
     assert np.mean(np.abs(moved - start) > 1e-4) > 0.5
-    assert stats.kstest(np.asarray(moved, float), stats.gamma(5, scale=1 / 3).cdf).pvalue > 1e-4
+    assert stats.kstest(np.asarray(moved, float), stats.gamma(1.5).cdf).pvalue > 1e-4
+
+
+def test_branches_are_independent():
+    def draw(first, second):
+        return jax.random.normal(branch(branch(make_key(0), first), second), (4,))
+
+    draws = np.asarray(jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(np.arange(5000), np.arange(-1, 7)))
+    neighbours = np.hstack([draws[1:].reshape(4999, -1), draws[:-1].reshape(4999, -1)])
+    assert np.abs(np.corrcoef(neighbours.T) - np.eye(64)).max() < 5 / 4999**0.5
+    assert stats.kstest(draws.ravel().astype(float), "norm").pvalue > 1e-4
