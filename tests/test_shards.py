@@ -1,0 +1,69 @@
+"""Fits that are split over devices and hosts, against the posterior on one device."""
+
+import os
+import socket
+import subprocess
+import sys
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+import sharded_fits
+from arviz_stats.base import array_stats
+
+import latentia as lt
+from latentia.inference import chains
+
+LIMIT = 5
+"""In Monte Carlo standard errors, for the worst of about 200 means and deviations."""
+
+
+@cache
+def on_one_device(name, *arguments):
+    return getattr(sharded_fits, name)(*arguments)
+
+
+def assert_same_posterior(found, expected):
+    for name, reference in expected.items():
+        assert found[name].shape == reference.shape
+        pair = [np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0).astype(float) for x in (found[name], reference)]
+        for method, statistic in ("mean", np.mean), ("sd", np.std):
+            error = np.hypot(*(array_stats.mcse(x, method=method) for x in pair))
+            assert (np.abs(statistic(pair[0], (1, 2)) - statistic(pair[1], (1, 2))) < LIMIT * error).all(), name
+        assert array_stats.ess(pair[0]).min() > 25, f"{name} mixes too slowly to be compared"
+
+
+@pytest.mark.parametrize(
+    "case", [("signals",), ("distances",), ("distances", True)], ids=["signals", "dense", "sparse"]
+)
+def test_three_devices(case, monkeypatch):
+    runs, build = [], chains.Chains.__init__
+    monkeypatch.setattr(chains.Chains, "__init__", lambda self, *given: runs.append(self) or build(self, *given))
+    with lt.sharded(jax.make_mesh((3,), ("cores",))):
+        found = getattr(sharded_fits, case[0])(*case[1:])
+    largest = max(runs[0].leaves, key=np.size)
+    assert [3 * shard.data.size for shard in largest.addressable_shards] == [largest.size] * 3
+    assert_same_posterior(found, on_one_device(*case))
+
+
+def test_two_hosts(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    settings = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, sharded_fits.__file__, str(port)]
+    hosts = [subprocess.Popen([*command, str(rank), tmp_path], env=settings) for rank in range(2)]
+    try:
+        assert [host.wait(350) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    for name in ("signals", "distances"):
+        first, second = (dict(np.load(tmp_path / f"{name}{rank}.npz")) for rank in range(2))
+        np.testing.assert_equal(first, second)
+        assert_same_posterior(first, on_one_device(name))
+
+
+def test_a_mesh_is_required():
+    with pytest.raises(TypeError, match=r"jax\.make_mesh"), lt.sharded(jax.devices()):
+        pass
