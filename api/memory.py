@@ -11,6 +11,8 @@ from typing import Any
 import psutil
 from scipy import sparse
 
+from latentia.inference.chains import MOST_NUMBERS
+from latentia.inference.diagnostics import WATCHED_OBJECTS
 from latentia.inference.engines import KEPT, Gibbs
 
 OVERRIDE = "LATENTIA_MEMORY_GB"
@@ -23,7 +25,7 @@ CGROUP_FILES = {
 
 # Bytes at the peak.
 READ = 20  # a value in a file
-ENTRY, ENTRY_AND_CHAIN = 40, 11  # an entry of a dense matrix
+ENTRY = 10  # an entry of a dense matrix
 LISTED = 120  # a stored entry of a sparse one
 SAMPLE, SAMPLE_AND_CHAIN = 60, 8
 PATCHES = 200  # a signal, times the square of its number of parameters
@@ -84,27 +86,24 @@ def _require(job: str, needs: dict[str, float], compiles: bool = True) -> None:
         )
 
 
-def _chains_and_draws(engine: Any) -> tuple[int, int]:
-    """At most, with the draws of all chains together."""
-    engine = Gibbs() if engine is None else engine
-    chains, draws = getattr(engine, "chains", 1), getattr(engine, "draws", 0)
-    return chains, chains * (min(2 * KEPT, engine.max_sweeps - engine.warmup) if draws is None else draws)
+def _kept(n: int, dim: int, engine: Any) -> float:
+    """The bytes of the draws, at most. `Gibbs` thins those of all objects, but not of the few that it watches."""
+    engine = engine if hasattr(engine, "draws") else Gibbs()
+    draws = min(2 * KEPT, engine.max_sweeps - engine.warmup) if engine.draws is None else engine.draws
+    each = getattr(engine, "chains", 1) * draws * (dim + 1)
+    return DRAWN * min(each * n, MOST_NUMBERS + each * WATCHED_OBJECTS if isinstance(engine, Gibbs) else each * n)
 
 
 def distance_needs(n: int, stored: int | None, dim: int, engine: Any) -> dict[str, float]:
     """`stored` counts a sparse matrix's entries. The default engine shortens its run to suit the matrix."""
-    chains, draws = _chains_and_draws(engine)
-    pairs = n**2 * (ENTRY + ENTRY_AND_CHAIN * chains) if stored is None else stored * LISTED
-    return {FEWER_PAIRS: pairs, FEWER_DRAWS: 0 if engine is None else DRAWN * draws * n * (dim + 1)}
+    pairs = n**2 * ENTRY if stored is None else stored * LISTED
+    return {FEWER_PAIRS: pairs, FEWER_DRAWS: 0 if engine is None else _kept(n, dim, engine)}
 
 
 def signal_needs(n: int, samples: int, dim: int, engine: Any) -> dict[str, float]:
-    chains, draws = _chains_and_draws(engine)
-    return {
-        "Fit fewer signals and predict the rest.": samples * (SAMPLE + SAMPLE_AND_CHAIN * chains)
-        + n * PATCHES * dim**2,
-        FEWER_DRAWS: DRAWN * draws * n * (dim + 1),
-    }
+    chains = getattr(engine or Gibbs, "chains", 1)
+    work = samples * (SAMPLE + SAMPLE_AND_CHAIN * chains) + n * PATCHES * dim**2
+    return {"Fit fewer signals and predict the rest.": work, FEWER_DRAWS: _kept(n, dim, engine)}
 
 
 def require_for_matrix(X: Any, n_components: Any, engine: Any) -> None:

@@ -14,6 +14,16 @@ def padded_size(n: int) -> int:
     return -(-n // step) * step
 
 
+def coarse_size(n: int) -> int:
+    """Fewer sizes, for work that grows only in proportion: 32, 64, 128, and then at most a third too large."""
+    octave = max(32, 1 << (n - 1).bit_length())
+    if octave > 4096:
+        return padded_size(n)
+    return next(
+        size for size in (5 * octave // 8, 3 * octave // 4, octave) if size >= n and (size > 128 or size == octave)
+    )
+
+
 def pad_rows(tree: Any, size: int, fill: Any = None) -> Any:
     """Lengthen every array with `fill`, or else with copies of its last row, which are as well behaved as it is."""
     options: dict[str, Any] = {"mode": "edge"} if fill is None else {"constant_values": fill}

@@ -1,6 +1,5 @@
 """The driver: runs chains of any sweep in compiled chunks, and keeps a bounded number of their draws."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from latentia.inference import shards
 from latentia.inference.batches import join_rows, pad_rows
+from latentia.inference.compiling import OLD_EMITTER, ONE_CORE, UNOPTIMISED, WIDE, hasty_jit
 from latentia.inference.diagnostics import spread_out, watch
 from latentia.inference.population import count_clusters
 from latentia.inference.problem import Draw, Posterior, Problem, State
@@ -21,14 +21,15 @@ from latentia.models.parts import Array
 
 SNAPSHOTS = 256
 """At most this many draws keep their mixtures, for prediction."""
-MOST_NUMBERS = 50_000_000
-"""Draws are thinned to hold about this many coordinates and labels, unless their number was asked for."""
+MOST_NUMBERS = 100_000_000
+"""Draws are thinned to hold at most this many coordinates and labels, and snapshots to a quarter as many."""
 
 
 def record(state: State) -> Draw:
     population = state.population
     clusters = count_clusters(population), population.hyper.get("concentration"), population.mixture
-    return Draw(*shards.gathered((state.coordinates, population.labels)), state.noise, *clusters, state.stats)
+    coordinates, labels = shards.gathered((state.coordinates, population.labels))
+    return Draw(coordinates, labels, state.noise, *clusters, state.stats)
 
 
 def start(problem: Problem, keys: Array) -> State:
@@ -74,17 +75,24 @@ def _step(layout: tuple[Any, Mesh | None, Any], leaves: list[Array], keys: Array
     return jax.shard_map(on_device, mesh=mesh, **specs, check_vma=False)(leaves, keys, states, *plan)
 
 
-LEAN = {
+LEAN = ONE_CORE | {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,dot-library-rewriter,while-loop-invariant-code-motion",
     "xla_llvm_disable_expensive_passes": True,
 }
-"""For a small problem on a CPU: no operation waits for other threads, and compiling takes a quarter less time."""
-SMALL = 300_000
-"""A problem with fewer numbers than this is small, and so is any whose chains fill the cores."""
+"""A sweep has hundreds of small operations, which gain nothing from library calls or from being moved out of loops."""
 
-_start = jax.jit(_step, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
-_advance = jax.jit(_step, static_argnums=0)
-_advance_lean = jax.jit(_step, static_argnums=0, compiler_options=LEAN)
+_start, _hasty, _lean, _threaded = (
+    hasty_jit(_step, options, static_argnums=0)
+    for options in (OLD_EMITTER | UNOPTIMISED, LEAN | OLD_EMITTER, LEAN, WIDE)
+)
+
+
+def _compiled_for(problem: Problem, n_groups: int) -> Callable[..., Any]:
+    """Only a large problem with cores to spare shares out its operations."""
+    size = sum(np.size(leaf) for leaf in jax.tree.leaves(problem))
+    if size < 100_000 and problem.split_along != shards.ROWS:
+        return _hasty
+    return _lean if size < 300_000 or 2 * n_groups > cores() > 1 else _threaded
 
 
 class Thinned:
@@ -128,20 +136,16 @@ class Chains:
         """Beyond `most` draws a chain, they are thinned."""
         self.problem, self.n_objects, self.chains = problem, problem.n_objects, chains
         self.warmup, self.report, self.done, self.most = warmup, report, 0, most
+        specs = None
         if mesh := shards.mesh_along(problem.split_along):
-            problem, specs = problem.split(mesh.size)
-            specs, placed = (
-                tuple(jax.tree.leaves(jax.tree.broadcast(specs, problem))),
-                shards.place(problem, specs, mesh),
-            )
-        else:
-            specs, placed = None, jax.device_put(problem)
+            problem, shares = problem.split(mesh.size)
+            specs = tuple(jax.tree.leaves(jax.tree.broadcast(shares, problem)))
+        placed = shards.place(problem, shares, mesh) if mesh else jax.device_put(problem)
         # Flattening a problem takes as long as a small sweep, so it is done once.
         self.leaves, structure = jax.tree.flatten(placed)
         self.layout = structure, mesh, specs
         n_groups = max(count for count in range(1, cores() + 1) if chains % count == 0)
-        small = sum(leaf.size for leaf in self.leaves) < SMALL or 2 * n_groups > cores() > 1
-        self.step = _advance_lean if small and jax.default_backend() == "cpu" else _advance
+        self.step = _compiled_for(problem, n_groups)
         self.keys = np.split(np.random.SeedSequence(seed).generate_state(2 * chains).reshape(chains, 2), n_groups)
         self.states = [_start(self.layout, self.leaves, keys, None)[0] for keys in self.keys]
         self.chunk = int(np.clip(2**14 // len(problem.labels), 1, 32))
@@ -150,9 +154,8 @@ class Chains:
     def forget(self) -> None:
         """Count the sweeps so far as warm-up."""
         size = self.chains * self.n_objects * (self.problem.coordinates.shape[1] + 1)
-        affordable = max(8, MOST_NUMBERS // size)
-        self.trace, self.snapshots = Thinned(self.most), Thinned(min(max(2, SNAPSHOTS // self.chains), affordable))
-        self.draws = Thinned(min(self.most, affordable) if math.isfinite(self.most) else self.most)
+        self.trace, self.draws = Thinned(self.most), Thinned(min(self.most, max(8, MOST_NUMBERS // size)))
+        self.snapshots = Thinned(max(2, min(SNAPSHOTS // self.chains, MOST_NUMBERS // size // 4)))
         self.discarded = self.done
 
     def _run(self, ends: Array) -> list[Draw]:

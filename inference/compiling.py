@@ -1,4 +1,4 @@
-"""Compiling small programs in half the time, to run on one core each."""
+"""XLA's options on a CPU, where a small program takes longer to compile than to run."""
 
 from collections.abc import Callable
 from functools import cache, wraps
@@ -6,35 +6,37 @@ from typing import Any
 
 import jax
 
-ON_A_CPU = {
-    "xla_cpu_use_fusion_emitters": False,  # the older code generator, whose loops are about as fast
-    # Handing part of a small loop to another thread costs more than it saves.
+WIDE = {"xla_cpu_prefer_vector_width": 512}
+ONE_CORE = WIDE | {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
-    "xla_cpu_prefer_vector_width": 512,
 }
+"""Handing part of a small loop to another thread costs more than it saves."""
+OLD_EMITTER = {"xla_cpu_use_fusion_emitters": False}
+"""The older code generator takes half the time. Most of its loops are about as fast, but those over pairs are not."""
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+"""For what runs once."""
 
 
 @cache
-def hasty_options() -> dict[str, Any]:
-    """Those that this backend and this version of XLA know."""
-
-    def known(options: dict[str, Any]) -> bool:
-        try:
-            jax.jit(lambda: None).lower().compile(options)
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
-
-    if jax.default_backend() != "cpu":
-        return {}
-    return ON_A_CPU if known(ON_A_CPU) else {name: x for name, x in ON_A_CPU.items() if known({name: x})}
+def _known(name: str, value: Any) -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
-def hasty_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit` with those options, chosen at the first call so that importing starts no backend.
+def hasty_jit(function: Callable[..., Any], options: dict[str, Any] = ONE_CORE | OLD_EMITTER, **settings: Any) -> Any:
+    """`jax.jit`, on a CPU with those of the options that this version of XLA knows.
 
-    JAX takes options only for a whole program, so other compiled code can't call the result.
+    They are chosen at the first call, so that importing starts no backend. JAX takes options only for a whole program,
+    so other compiled code can't call the result.
     """
-    compiled = cache(lambda: jax.jit(function, compiler_options=hasty_options()))
+
+    @cache
+    def compiled() -> Callable[..., Any]:
+        usable = {name: x for name, x in options.items() if jax.default_backend() == "cpu" and _known(name, x)}
+        return jax.jit(function, compiler_options=usable, **settings)
+
     return wraps(function)(lambda *arguments: compiled()(*arguments))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions import Distribution, biject_to
 
-from latentia.models.linalg import stored
+from latentia.models.linalg import matmul, stored
 from latentia.models.parts import Array
 
 GRID = 12
@@ -24,7 +24,9 @@ def make_key(seed: int) -> Array:
 
 def branch(key: Array, index: Array) -> Array:
     """`fold_in` at next to no cost in compilation. Philox gives independent draws for any keys that differ at all."""
-    words = jax.random.key_data(key) * np.uint32([0x9E3779B1, 0x85EBCA77]) + jnp.asarray(index + 2, jnp.uint32)
+    words = jax.random.key_data(key) * np.array([0x9E3779B1, 0x85EBCA77], np.uint32) + jnp.asarray(
+        index + 2, jnp.uint32
+    )
     return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
@@ -78,9 +80,9 @@ def categorical(dice: Dice, log_weights: Array, current: Array = None) -> Array:
     Given a `current` index that already follows those weights, it is the one half way round from there instead.
     """
     log_weights = stored(jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights))
-    weights, place = jnp.exp(log_weights - log_weights.max(0)), dice.uniform(log_weights.shape[1:])
+    weights, place = stored(jnp.exp(log_weights - stored(log_weights.max(0)))), dice.uniform(log_weights.shape[1:])
     # On a CPU, a product with a triangle is much faster than `cumsum`.
-    cumulative = jnp.matmul(np.tri(len(weights), dtype=weights.dtype), weights, precision="highest")
+    cumulative = stored(matmul(np.tri(len(weights), dtype=weights.dtype), weights, unrolled=40))
     if current is not None:
         index = jax.lax.broadcasted_iota(int, weights.shape, 0)
         place = ((jnp.clip(current + place - index, 0, 1) * weights).sum(0) / cumulative[-1] + 0.5) % 1
@@ -97,16 +99,17 @@ def overrelax_gamma(dice: Dice, shape: Array, current: Array, fresh: Array, stre
     """The same for the logs of gamma values, by Metropolis on their cube roots, which are nearly normal."""
     mode = jnp.maximum(shape, 1) - 1 / 3
     log_mode, scale = jnp.log(mode), 3 * jnp.sqrt(mode)
-    z = scale * jnp.expm1((current - log_mode) / 3)
-    moved = overrelax(z, dice.normal(z.shape), strength)
-    log_cube = 3 * jnp.log1p(moved / scale)
-    accepted = accept(dice, _log_excess(moved, log_cube, mode) - _log_excess(z, current - log_mode, mode))
-    return jnp.where((strength > 0) & (shape >= 1), jnp.where(accepted, log_mode + log_cube, current), fresh)
+    z = stored(scale * (jnp.exp((current - log_mode) / 3) - 1))
+    moved = stored(overrelax(z, dice.normal(z.shape), strength))
+    accepted = accept(dice, _log_excess(moved, mode) - _log_excess(z, mode))
+    reflected = jnp.where(accepted, log_mode + 3 * jnp.log1p(moved / scale), current)
+    return stored(jnp.where((strength > 0) & (shape >= 1), reflected, fresh))
 
 
-def _log_excess(z: Array, log_cube: Array, mode: Array) -> Array:
-    """The log of a gamma density over its normal envelope."""
-    return z**2 / 2 + mode * (log_cube - jnp.expm1(log_cube))
+def _log_excess(z: Array, mode: Array) -> Array:
+    """The log of a gamma density over its normal envelope, at mode x (1 + z / 3 / sqrt(mode))^3."""
+    step = z / jnp.sqrt(9 * mode)
+    return z**2 / 2 + mode * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
 
 
 @jax.jit
@@ -123,9 +126,9 @@ def log_gamma(key: Array, shapes: Any) -> Any:
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         count, found = carry
         uniform = _uniform(branch(key, count), (3, len(mode)))
-        z = _to_normal(uniform[0])
+        z = stored(_to_normal(uniform[0]))
         log_cube = 3 * jnp.log1p(z / jnp.sqrt(9 * mode))
-        accepted = jnp.log(uniform[1]) < _log_excess(z, log_cube, mode)
+        accepted = jnp.log(uniform[1]) < _log_excess(z, mode)
         return count + 1, jnp.where(jnp.isnan(found) & accepted, log_cube + jnp.log(uniform[2]) / shape, found)
 
     # Each attempt succeeds 19 times in 20. The bound only stops a NaN shape from looping for ever.

@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from jax.sharding import PartitionSpec
 
-from latentia.inference.batches import join_rows, pad_rows, padded_size
+from latentia.inference.batches import coarse_size, join_rows, pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.patchwork import Patchwork
 from latentia.inference.population import ABSENT, PopulationState, assign, choose, initial_population, update_population
@@ -52,16 +52,14 @@ class SignalProblem(Problem):
     def build(cls, model: SignalModel, noise: dict[str, Array], batch: Batch, fits: Fits) -> "SignalProblem":
         """Scale the population's default priors to the signals' own fits."""
         (samples, labels), best, dim = batch, fits.best, model.curve.n_classed
-        n, size = len(labels), padded_size(len(labels))
+        n, size = len(labels), coarse_size(len(labels))
         seen = np.unique(samples.spread(np.arange(n))[samples.observed.any(1)])
         modes, uncertainty = best.mode[seen, :dim].astype(float), (best.root[seen, :dim] ** 2).sum(-1)
         # A few signals can't show their spread, so the stated range counts too, and fades fast.
         variance = modes.var(0) + np.median(uncertainty, 0) + 0.1 ** (len(modes) - 1)
         patchwork = Patchwork.join(*pad_rows(cover(model, noise, batch, fits, modes.mean(0), variance), size))
         model = model.replace(population=model.population.resolve(modes.mean(0), variance))
-        samples = samples.take(
-            np.arange(n), size // 2 * -(-2 * len(samples.value) // size) if samples.owner is not None else size
-        )
+        samples = samples.take(np.arange(n), coarse_size(len(samples.value)))
         coordinates, patchwork = pad_rows(best.mode, size), jax.device_get(patchwork)
         labelled = bool((labels != UNLABELLED).all())
         return cls(model, pad_rows(labels, size, ABSENT), coordinates, noise, samples, patchwork, labelled)
@@ -91,7 +89,7 @@ class SignalProblem(Problem):
             noise=whole,
             labels=split,
             coordinates=split,
-            samples=Samples(*[split] * len(samples))._replace(grid=whole),
+            samples=Samples._make([split] * len(samples))._replace(grid=whole),
             patchwork=jax.tree.map(lambda x: PartitionSpec(*[None] * (x.ndim - 1), OBJECTS), self.patchwork),
         )
 

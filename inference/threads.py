@@ -18,7 +18,7 @@ def cores() -> int:
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any], most: int = 8) -> list[Any]:
     """`map`, at the caller's precision, which JAX keeps for each thread. Ctrl-C waits only for items in progress."""
-    items, double, context = list(items), jax.config.jax_enable_x64, copy_context()
+    items, double, context = list(items), jax.enable_x64.value, copy_context()
     if (workers := min(len(items), cores(), most)) <= 1:
         return [function(item) for item in items]
 

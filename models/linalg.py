@@ -5,6 +5,8 @@ such calls at once can take every thread and hang for good. XLA vectorises only 
 solves move the batch there, and loop over rows. Up to `UNROLLED` rows, products are written out so that XLA fuses them.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
@@ -26,8 +28,8 @@ def stored(array: Array) -> Array:
     return jax.lax.platform_dependent(array, cpu=lambda x: with_layout_constraint(x, row_major), default=lambda x: x)
 
 
-def matmul(left: Array, right: Array) -> Array:
-    if left.shape[-1] <= UNROLLED:
+def matmul(left: Array, right: Array, unrolled: int = UNROLLED) -> Array:
+    if left.shape[-1] <= unrolled:
         return sum(left[..., :, k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
     # Accelerators multiply float32 at reduced precision unless told otherwise.
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
@@ -73,6 +75,7 @@ def _eliminate(matrix: Array, right: Array, halfway: bool = False) -> Array:
     return jax.lax.fori_loop(0, len(matrix), step, jnp.concatenate([matrix, right], 1))
 
 
+@partial(jax.jit, static_argnames="halfway")
 def _against_identity(matrix: Array, halfway: bool) -> tuple[Array, Array]:
     """`_eliminate` for a batch in front."""
     dim, flat = matrix.shape[-1], batch_last(jnp.reshape(matrix, (-1, *matrix.shape[-2:])), 2)

@@ -19,7 +19,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="these caps are Li
     [
         (lt.DissimilarityClassifier(), np.broadcast_to(1.0, (50_000, 50_000)), "50,000 objects.*landmarks"),
         (lt.DissimilarityClassifier(), np.broadcast_to(1.0, 50_000 * 49_999 // 2), "50,000 objects.*landmarks"),
-        (lt.DissimilarityClassifier(8, inference=lt.Gibbs()), sparse.eye_array(100_000), "objects.*fewer draws"),
+        (lt.DissimilarityClassifier(8, inference=lt.NUTS()), sparse.eye_array(100_000), "objects.*fewer draws"),
         (lt.SignalClassifier(lt.Brown("jason"), inference=lt.NUTS(draws=10**7)), np.ones((99, 104)), "99 signals"),
     ],
 )

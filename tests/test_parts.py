@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import latentia as lt
-from latentia.inference.batches import map_blocks, padded_size
+from latentia.inference.batches import coarse_size, map_blocks, padded_size
 from latentia.labels import encode_labels
 
 positive = st.floats(0.01, 100)
@@ -78,6 +78,7 @@ def test_labels_round_trip(labels):
 def test_padding_is_small_and_stable(n):
     assert n <= padded_size(n) <= max(n + 15, 1.125 * n)
     assert padded_size(padded_size(n)) == padded_size(n)
+    assert n <= coarse_size(n) == coarse_size(coarse_size(n)) <= max(32, n + 63, 4 * n / 3)
 
 
 @given(st.integers(1, 50), st.integers(1, 20))

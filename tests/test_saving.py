@@ -94,7 +94,7 @@ def test_every_format_still_loads(path):
         # Only the stack is free of Monte Carlo integrals, which another version may draw differently.
         room = 1e-9 if path.stem == "distances" else 0.05
         np.testing.assert_allclose(found.filter(regex="^p_"), expected.filter(regex="^p_"), atol=room)
-        np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=100 * room)
+        np.testing.assert_allclose(found["novelty"], expected["novelty"], atol=max(100 * room, 0.01))  # float32
 
 
 def test_the_current_format_has_its_files_and_its_description():
