@@ -145,7 +145,7 @@ def precision(n=10_000, warmup=20, draws=60):
         z = (single.mean((1, 2)) - double.mean((1, 2))) / np.hypot(array_stats.mcse(single), array_stats.mcse(double))
         print(
             f"{n} objects, {name}: float32 and float64 differ by {np.sqrt(np.mean(z**2)):.2f} standard errors (rms),"
-            f" at most {np.abs(z).max():.2f}; ratio of deviations {np.median(single.std((1, 2)) / double.std((1, 2))):.2f}"
+            f" at most {np.abs(z).max():.2f}; sd ratio {np.median(single.std((1, 2)) / double.std((1, 2))):.2f}"
         )
 
 
