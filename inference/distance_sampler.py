@@ -12,25 +12,18 @@ from jax.sharding import PartitionSpec
 from latentia.inference.batches import pad_rows, padded_size
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.error_scales import estimate_scales, update_scales
+from latentia.inference.hamiltonian import FIRST_STEP, hamiltonian_move
 from latentia.inference.mds import stress_scaling
 from latentia.inference.observed import Matrix, count_pairs
 from latentia.inference.pairs import Block, Pairs, cross_lengths
 from latentia.inference.population import ABSENT, assign, initial_population, update_population
 from latentia.inference.problem import Draw, Problem, State
-from latentia.inference.random import accept, adapt, normal
+from latentia.inference.random import branch, normal
 from latentia.inference.shards import ROWS
 from latentia.models.distances import TAILS, DistanceError, DistanceModel, distance_program
-from latentia.models.linalg import inverse_root, invert_lower, matmul, matvec, outer, squared_norm
+from latentia.models.linalg import apply_last, batch_last, inverse_root, invert_lower, matmul, matvec, outer, stored
 from latentia.models.mixture import UNLABELLED
 from latentia.models.parts import Array
-
-DURATION = 2.0
-"""Of a trajectory. The masses give every object a period of about 2 pi, so this is a little over a quarter of it."""
-LONGEST_STEP = 1.1
-MAX_STEPS = 12
-OUTER = 0.1932
-"""A step is drift, kick, drift, kick, drift, and the outer drifts take this share each. That is McLachlan's choice,
-whose energy error is far below that of two leapfrogs."""
 
 
 class Work(NamedTuple):
@@ -101,21 +94,25 @@ class DistanceProblem(Problem):
             centres = matmul(members, points) / members.sum(1, keepdims=True)
             labels = jnp.where(labels == UNLABELLED, cross_lengths(points, centres).argmin(1), labels)
         population = initial_population(key, model.population, model.n_classes, points, labels)
-        work = Work(jnp.log(0.5), self._count_within(labels))
+        work = Work(jnp.log(FIRST_STEP), self._count_within(labels))
         stats = {"acceptance_rate": jnp.zeros(()), "step_size": jnp.zeros(()), "n_steps": jnp.zeros((), int)}
         return State(points, self.noise, population, work, stats)
 
     def sweep(self, key: Array, state: State, rate: Array) -> State:
-        label_key, assign_key, population_key, shift_key, leap_key, scale_key = jax.random.split(key, 6)
-        log_joint, given = state.population.mixture.log_joint(state.coordinates), self.labels
-        if self.labels_couple:
+        label_key, assign_key, population_key, shift_key, leap_key, scale_key = (branch(key, k) for k in range(6))
+        log_joint, given, coupled = (
+            state.population.mixture.log_joint(state.coordinates),
+            self.labels,
+            self.labels_couple,
+        )
+        if coupled:
             given = self._draw_labels(label_key, state, logsumexp(log_joint, 1).T + state.population.log_class_weights)
-        population = assign(assign_key, state.population, log_joint, given)
-        population = update_population(population_key, self.model.population, population, state.coordinates)
-        state = self._shift(shift_key, state._replace(population=population))
-        if self.labels_couple:
             state = state._replace(work=state.work._replace(within=self._count_within(given)))
-        state = self._leap(leap_key, state, rate)
+        # Labels that were just redrawn with the clusters summed out leave no cluster to be opposite to.
+        known, opposite = coupled or not len(self.unknown), not coupled and self.model.population.n_slots > 1
+        population = assign(assign_key, state.population, log_joint, given, known, opposite)
+        population = update_population(population_key, self.model.population, population, state.coordinates, rate == 0)
+        state = self._leap(leap_key, self._shift(shift_key, state._replace(population=population)), rate)
         data = self.model.error, self.pairs, population.labels, state.coordinates
         return state._replace(noise={"error_excess": update_scales(scale_key, *data, state.noise["error_excess"])})
 
@@ -125,7 +122,7 @@ class DistanceProblem(Problem):
 
     def _draw_labels(self, key: Array, state: State, log_prior: Array) -> Array:
         """One object at a time, since its class decides which scale each of its distances has."""
-        error, points = self.model.error, state.coordinates
+        error, points, axes = self.model.error, state.coordinates, batch_last(state.coordinates, 1)
         scales = error.floor + state.noise["error_excess"]
         scores = log_prior + jax.random.gumbel(key, log_prior.shape)
 
@@ -133,7 +130,8 @@ class DistanceProblem(Problem):
             index = self.unknown[k]
 
             def gains(observed: Array, others: Array) -> Array:
-                true, theirs = cross_lengths(points[index][None], points[others])[0], labels[others]
+                observed, theirs, anchors = map(stored, (observed, labels[others], axes[:, others]))
+                true = cross_lengths(stored(points[index][None]), anchors.T)[0]
                 within = error.log_density(observed, true, error.of_pairs(scales, theirs, theirs))
                 gain = jnp.where(jnp.isnan(observed), 0, within - error.log_density(observed, true, scales[-1]))
                 return jnp.where(theirs == jnp.arange(self.model.n_classes)[:, None], gain, 0).sum(1)
@@ -154,50 +152,38 @@ class DistanceProblem(Problem):
         return state._replace(coordinates=state.coordinates + step, population=population)
 
     def _leap(self, key: Array, state: State, rate: Array) -> State:
-        momentum_key, length_key, accept_key = jax.random.split(key, 3)
-        error, own, present = self.model.error, state.population.own, (self.labels != ABSENT)[:, None]
-        scales = error.floor + state.noise["error_excess"]
-        data = error, self.pairs, state.population.labels, scales
-        mixture, place = state.population.mixture, (state.population.labels, state.population.clusters)
-        whiten = invert_lower(mixture.tril)
-        whiten, precision = whiten[place], matmul(whiten.mT, whiten)[place]
+        population, present = state.population, self.labels != ABSENT
+        scales = self.model.error.floor + state.noise["error_excess"]
+        data = self.model.error, self.pairs, population.labels, scales
+        whiten = invert_lower(population.mixture.tril)
+        precision = matmul(whiten.mT, whiten)[population.labels, population.clusters]
+        root = inverse_root(precision + self._information(state, scales))
+        root, precision = (batch_last(matrix * present[:, None, None], 2) for matrix in (root, precision))
+        mean = batch_last(population.own.mean, 1)
 
-        # Each object's mass is its expected information, worked out from the population and not from the coordinates.
-        # It then turns with the configuration, follows the error scale, and needs neither tuning nor a correction.
-        offsets = outer(own.mean - own.mean.mean(0, where=present)) + mixture.covariance[place]
+        def gradient(points: Array) -> Array:
+            return log_likelihood(*data, points.T)[1].T - apply_last(precision, points - mean)
+
+        def gain(start: Array, end: Array) -> Array:
+            prior = (apply_last(precision, start - end) * ((start + end) / 2 - mean)).sum()
+            return log_likelihood_gain(*data, start.T, end.T) + prior
+
+        start = batch_last(state.coordinates, 1)
+        points, log_leap, stats = hamiltonian_move(key, gradient, gain, start, root, state.work.log_leap, rate)
+        return state._replace(coordinates=points.T, work=state.work._replace(log_leap=log_leap), stats=stats)
+
+    def _information(self, state: State, scales: Array) -> Array:
+        """What each object's distances are expected to say of it, by the population and not by the coordinates.
+
+        As a mass, it turns with the configuration, follows the error scale, and needs neither tuning nor a correction.
+        """
+        own, labels, within = state.population.own, state.population.labels, state.work.within
+        present, covariance = (labels != ABSENT)[:, None], state.population.mixture.covariance
+        offsets = outer(own.mean - own.mean.mean(0, where=present)) + covariance[labels, state.population.clusters]
         directions = offsets + offsets.mean(0, where=present[..., None])
-        within, labels = state.work.within, state.population.labels
-        strength = within / error.of_pairs(scales, labels, labels) ** 2 + (self.degrees - within) / scales[-1] ** 2
-        strength /= jnp.trace(directions, 0, 1, 2)
-        root = inverse_root(precision + strength[:, None, None] * directions) * present[..., None]
-
-        def force(points: Array) -> Array:
-            return matvec(root.mT, log_likelihood(*data, points)[1] - matvec(precision, points - own.mean))
-
-        def energy(points: Array, momentum: Array) -> Array:
-            return (squared_norm(matvec(whiten, points - own.mean)) + squared_norm(momentum)) / 2
-
-        size = jnp.exp(state.work.log_leap)
-        leaps = jnp.round(jnp.minimum(DURATION / size, MAX_STEPS)).astype(int)
-        size = size * jax.random.uniform(length_key, minval=0.8, maxval=1.2)
-
-        def stage(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            points, momentum = carry[0], carry[1] + size / 2 * force(carry[0])
-            drift = jnp.where(k % 2 == 0, 1 - 2 * OUTER, jnp.where(k == 2 * leaps - 1, OUTER, 2 * OUTER))
-            return points + drift * size * matvec(root, momentum), momentum
-
-        start = points, momentum = state.coordinates, normal(momentum_key, state.coordinates.shape)
-        end = jax.lax.fori_loop(0, 2 * leaps, stage, (points + OUTER * size * matvec(root, momentum), momentum))
-        log_ratio = log_likelihood_gain(*data, start[0], end[0]) + (energy(*start) - energy(*end)).sum(
-            where=present[:, 0]
-        )
-        coordinates = jnp.where(accept(accept_key, log_ratio), end[0], start[0])
-        work = state.work._replace(
-            log_leap=jnp.minimum(adapt(state.work.log_leap, log_ratio, 0.8, rate), np.log(LONGEST_STEP))
-        )
-        chance = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
-        stats = {"acceptance_rate": chance, "step_size": size, "n_steps": 2 * leaps}
-        return state._replace(coordinates=coordinates, work=work, stats=stats)
+        own_scale = self.model.error.of_pairs(scales, labels, labels)
+        strength = within / own_scale**2 + (self.degrees - within) / scales[-1] ** 2
+        return (strength / jnp.trace(directions, 0, 1, 2))[:, None, None] * directions
 
     def watched(self, draws: Draw) -> dict[str, Array]:
         n = draws.coordinates.shape[2]

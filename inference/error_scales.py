@@ -11,8 +11,9 @@ from jax.scipy.stats import logistic
 from numpyro.distributions import biject_to
 
 from latentia.inference.pairs import Block, Pairs, with_slope
-from latentia.inference.random import accept, shift
+from latentia.inference.random import roll, shift
 from latentia.models.distances import DistanceError
+from latentia.models.linalg import stored
 from latentia.models.parts import Array
 
 MAX_STEPS = 60
@@ -68,7 +69,7 @@ def expand(
         value = (value if moved is None else value - density(0.0)) + error.of_pairs(log_factors, *block.labels)
         terms = value, -1 - (1 + stretch) * slope, (1 + stretch) * (slope + (1 + stretch) * bend)
         known = (error.scale == "shared") | (jnp.minimum(*block.labels) >= 0)
-        return Expansion(*(_by_scale(error, scales, block.labels, block.seen(known * x)) for x in terms))
+        return Expansion(*(_by_scale(error, scales, block.labels, stored(block.seen(known * x))) for x in terms))
 
     return pairs.total(sums, labels, points)
 
@@ -115,11 +116,11 @@ def update_scales(key: Array, error: DistanceError, pairs: Pairs, labels: Array,
 
     The proposal is logistic: with normal tails, a chain that starts far out would never be let in.
     """
-    noise_key, accept_key = jax.random.split(key)
+    place, chance = roll(key, lambda dice: dice.uniform((2, len(excess))))
     here = expand(error, pairs, labels, points, excess)._replace(value=0.0)
     before, centre, width = _newton(error, excess, here)
-    step = centre + SPREAD * width * jax.random.logistic(noise_key, excess.shape)
+    step = centre + SPREAD * width * logistic.ppf(place)
     moved = shift(error.prior, excess, step)[0]
     after, back, back_width = _newton(error, moved, expand(error, pairs, labels, points, excess, moved))
     log_proposals = logistic.logpdf(-step, back, SPREAD * back_width) - logistic.logpdf(step, centre, SPREAD * width)
-    return jnp.where(accept(accept_key, after - before + log_proposals), moved, excess)
+    return jnp.where(jnp.log(chance) < after - before + log_proposals, moved, excess)

@@ -18,7 +18,7 @@ from latentia.inference.batches import pad_rows, padded_size
 from latentia.inference.observed import Matrix, in_chunks
 from latentia.inference.shards import ROWS, shard_index, total
 from latentia.models.distances import safe_root
-from latentia.models.linalg import matmul, squared_norm
+from latentia.models.linalg import matmul, squared_norm, stored
 from latentia.models.parts import Array, Part
 
 CHUNK = 16
@@ -88,19 +88,18 @@ class Pairs(Part):
         features = jnp.concatenate([*(points.T for points in configurations), jnp.ones((1, len(labels)))])
         objects = self._laid_out(End(jnp.asarray(labels), features))
 
-        def step(carry: tuple, index: Array) -> tuple:
-            products, (first, second) = carry
+        def step(products: Array, index: Array) -> tuple:
+            # Fused with the slicing, the arithmetic would not be vectorised.
+            first, second = jax.tree.map(stored, self._ends(objects, index))
             ends = (jnp.split(end.features[:-1], len(configurations)) for end in (first, second))
             lengths = list(map(self._lengths, *ends)) if configurations else []
             sums, weights = visit(Block(self.distances[index], self._paired(first.labels, second.labels), lengths))
             if weights is not None:
                 products = self._add_products(products, index, weights, first.features, second.features)
-            # Fused with the slicing, the arithmetic would not be vectorised. So each step slices for the next.
-            return (products, self._ends(objects, index + 1)), sums
+            return products, sums
 
-        start = jnp.zeros_like(objects.features), self._ends(objects, 0)
         sums: Any
-        (products, _), sums = jax.lax.scan(step, start, jnp.arange(len(self.distances)))
+        products, sums = jax.lax.scan(step, jnp.zeros_like(objects.features), jnp.arange(len(self.distances)))
         folded = jnp.pad(products, ((0, 0), (0, -products.shape[1] % len(labels))))
         by_object = folded.reshape(len(features), -1, len(labels)).sum(1)
         return total(jax.tree.map(lambda x: x.sum(0), sums), ROWS), total(by_object, ROWS)
