@@ -15,7 +15,7 @@ from latentia.inference.compiling import OLD_EMITTER, ONE_CORE, UNOPTIMISED, WID
 from latentia.inference.diagnostics import spread_out, watch
 from latentia.inference.population import count_clusters
 from latentia.inference.problem import Draw, Posterior, Problem, State
-from latentia.inference.random import GENERATOR, branch
+from latentia.inference.random import branch, generator
 from latentia.inference.threads import cores, in_threads
 from latentia.models.parts import Array
 
@@ -59,7 +59,8 @@ def _step(layout: tuple[Any, Mesh | None, Any], leaves: list[Array], keys: Array
     structure, mesh, specs = layout
 
     def step(leaves: list[Array], keys: Array, states: Any, *plan: Array) -> Any:
-        problem, keys = jax.tree.unflatten(structure, leaves), jax.random.wrap_key_data(keys, impl=GENERATOR)
+        problem = jax.tree.unflatten(structure, leaves)
+        keys = jax.random.wrap_key_data(keys, impl=generator(on_mesh=mesh is not None))
         if states is None:
             return start(problem, jax.vmap(partial(branch, index=-1))(keys)), None
         return advance(problem, keys, states, *plan)

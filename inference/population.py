@@ -32,19 +32,19 @@ class PopulationState(NamedTuple):
         return self.mixture.take((self.labels, self.clusters))
 
 
-def typical(value: Value) -> Array:
-    """Where a chain starts a value: a fixed one as it is, a learned one at the centre of its prior."""
+def typical(value: Value, key: Array = None) -> Array:
+    """Where a chain starts a value: a fixed one as it is, a learned one near the centre of its prior."""
     if not is_learned(value):
         return jnp.asarray(value, float)
     if isinstance(value, dist.Wishart | dist.Gamma):  # their samplers are slow to compile
         return value.mean
     constrain = dist.biject_to(value.support)
-    return constrain(constrain.inv(value.sample(make_key(0), (9,))).mean(0))
+    return constrain(constrain.inv(value.sample(make_key(0) if key is None else key, (9,))).mean(0))
 
 
-def initial_hyper(population: Population) -> dict[str, Array]:
+def initial_hyper(key: Array, population: Population) -> dict[str, Array]:
     values = vars(population.base) | {"concentration": getattr(population, "concentration", None)}
-    return {name: typical(value) for name, value in values.items() if value is not None}
+    return {name: typical(value, key) for name, value in values.items() if value is not None}
 
 
 def initial_population(
@@ -61,7 +61,7 @@ def initial_population(
     )
     means = jnp.where(finds > 0, sums / finds, first / count)
     variance = total(((points - first / count) ** 2).sum(0, where=present)) / count
-    hyper = initial_hyper(population)
+    hyper = initial_hyper(branch(key, -1), population)
     scale = hyper["scale"] if hyper["scale"].ndim < 2 else jnp.diag(hyper["scale"])
     deviation = jnp.sqrt((variance + scale / hyper["df"]) / 2)
     log_weights = jnp.broadcast_to(jax.nn.log_softmax(-0.5 * jnp.arange(slots)), (n_classes, slots))

@@ -14,16 +14,19 @@ from latentia.models.linalg import matmul, stored
 from latentia.models.parts import Array
 
 GRID = 12
-GENERATOR = "philox4x32"
-"""On a CPU it draws eight times as fast as the default one, and compiles in half the time."""
+
+
+def generator(on_mesh: bool = False) -> str:
+    """On a CPU, Philox draws eight times as fast as JAX's usual generator. In JAX 0.10 it fails under `shard_map`."""
+    return "philox4x32" if jax.default_backend() == "cpu" and not on_mesh else "threefry2x32"
 
 
 def make_key(seed: int) -> Array:
-    return jax.random.key(seed, impl=GENERATOR)
+    return jax.random.key(seed, impl=generator())
 
 
 def branch(key: Array, index: Array) -> Array:
-    """`fold_in` at next to no cost in compilation. Philox gives independent draws for any keys that differ at all."""
+    """`fold_in` at next to no cost in compilation. Both generators give independent draws for any keys that differ at all."""
     words = jax.random.key_data(key) * np.array([0x9E3779B1, 0x85EBCA77], np.uint32) + jnp.asarray(
         index + 2, jnp.uint32
     )

@@ -5,12 +5,12 @@ from hypothesis import settings
 
 from latentia.models.samples import Table
 
-jax.config.update("jax_num_cpu_devices", 3)  # for test_shards.py
+jax.config.update("jax_num_cpu_devices", 3)  # for test_devices.py
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 HASTY = (
-    "command_line densities distance_checks forward_models grid integrals noises ragged shards signal_checks sklearn"
+    "command_line densities devices distance_checks forward_models grid integrals noises ragged signal_checks sklearn"
 )
 """These modules spend their time compiling, and hardly run what they compile."""
 

@@ -1,19 +1,19 @@
-"""Fits that are split over devices and hosts, against the posterior on one device."""
+"""Fits over several devices and hosts, and in float64, against one device in float32; lowering for accelerators."""
 
 import os
 import socket
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
 import pytest
-import sharded_fits
+import small_fits
 from arviz_stats.base import array_stats
 
 import latentia as lt
-from latentia.inference import chains
+from latentia.inference import chains, signal_blocks
 
 LIMIT = 5
 """In Monte Carlo standard errors, for the worst of about 200 means and deviations."""
@@ -21,7 +21,7 @@ LIMIT = 5
 
 @cache
 def on_one_device(name, *arguments):
-    return getattr(sharded_fits, name)(*arguments)
+    return getattr(small_fits, name)(*arguments)
 
 
 def assert_same_posterior(found, expected):
@@ -41,7 +41,7 @@ def test_three_devices(case, monkeypatch):
     runs, build = [], chains.Chains.__init__
     monkeypatch.setattr(chains.Chains, "__init__", lambda self, *given: runs.append(self) or build(self, *given))
     with lt.sharded(jax.make_mesh((3,), ("cores",))):
-        found = getattr(sharded_fits, case[0])(*case[1:])
+        found = getattr(small_fits, case[0])(*case[1:])
     largest = max(runs[0].leaves, key=np.size)
     assert [3 * shard.data.size for shard in largest.addressable_shards] == [largest.size] * 3
     assert_same_posterior(found, on_one_device(*case))
@@ -51,7 +51,7 @@ def test_two_hosts(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     settings = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, sharded_fits.__file__, str(port)]
+    command = [sys.executable, small_fits.__file__, str(port)]
     hosts = [subprocess.Popen([*command, str(rank), tmp_path], env=settings) for rank in range(2)]
     try:
         assert [host.wait(350) for host in hosts] == [0, 0]
@@ -62,6 +62,43 @@ def test_two_hosts(tmp_path):
         first, second = (dict(np.load(tmp_path / f"{name}{rank}.npz")) for rank in range(2))
         np.testing.assert_equal(first, second)
         assert_same_posterior(first, on_one_device(name))
+
+
+def test_float64_agrees():
+    with jax.enable_x64(True):
+        found = small_fits.signals()
+    assert found["level"].dtype == np.float64
+    assert_same_posterior(found, on_one_device("signals"))
+
+
+def test_compiled_steps_lower_for_accelerators(monkeypatch):
+    """`export` refuses a callback to the host, and any operation that a platform lacks."""
+    calls = {}
+
+    def recorded(name, function, traced, **settings):
+        def call(*arguments):
+            calls[name] = jax.jit(partial(traced), **settings), arguments  # a new function is traced anew
+            return function(*arguments)
+
+        return call
+
+    def sweeps(problem, groups, usual=chains._compiled_for):
+        name = type(getattr(problem, "pairs", problem)).__name__
+        return recorded(name, usual(problem, groups), chains._step, static_argnums=0)
+
+    def blocks(kernel, usual=signal_blocks._looped):
+        return recorded(kernel.__name__, usual(kernel), usual(kernel).__wrapped__)
+
+    monkeypatch.setattr(chains, "_compiled_for", sweeps)
+    monkeypatch.setattr(signal_blocks, "_looped", blocks)
+    monkeypatch.setattr(small_fits, "ENGINE", small_fits.ENGINE.replace(warmup=1, draws=1))
+    small_fits.signals(), small_fits.distances(), small_fits.distances(listed=True)
+    assert {"SignalProblem", "DensePairs", "SparsePairs", "fit_from", "_near"} <= set(calls)
+
+    monkeypatch.setattr(chains, "generator", lambda on_mesh: "threefry2x32")
+    for function, arguments in calls.values():
+        exported = jax.export.export(function, platforms=("cuda", "tpu"))(*arguments)
+        assert "custom_call" not in exported.mlir_module()
 
 
 def test_a_mesh_is_required():

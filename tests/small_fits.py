@@ -1,4 +1,4 @@
-"""Small fits for test_shards.py. As a script it is one of two hosts: `sharded_fits.py PORT RANK FOLDER`."""
+"""Small fits for test_devices.py. As a script it is one of two hosts: `small_fits.py PORT RANK FOLDER`."""
 
 import sys
 
@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import latentia as lt
 
 ENGINE = lt.Gibbs(chains=2, warmup=50, draws=400)
+LABELS = [None if k % 5 == 0 else k // 20 for k in range(40)]
 
 
 def line(t, level, slope):
@@ -26,7 +27,7 @@ def signals():
     table = pd.DataFrame({"id": ids, "t": t, "y": rng.normal(level[ids] + slope[ids] * t, 1.0)})
     forward = lt.Forward(line, {"level": dist.Normal(0.0, 2.0), "slope": dist.Normal(0.0, 2.0)})
     model = lt.SignalClassifier(forward, population=lt.DirichletProcess(truncation=3), inference=ENGINE)
-    found = model.fit(lt.Signals.from_frame(table)[0], [None if k % 5 == 0 else k // 20 for k in range(40)]).idata_
+    found = model.fit(lt.Signals.from_frame(table)[0], LABELS).idata_
     names = "level", "slope", "noise_scale", "n_clusters", "concentration"
     return {name: found["posterior"][name].values for name in names}
 
@@ -38,7 +39,7 @@ def distances(listed=False):
     matrix = np.tril(np.abs(rng.normal(cdist(points, points), scale)), -1)
     matrix = sparse.csr_array(matrix * (rng.random((40, 40)) < 0.6)) if listed else matrix + matrix.T
     model = lt.DissimilarityClassifier(2, error=lt.DistanceError("within_between"), inference=ENGINE)
-    found = model.fit(matrix, [None if k % 5 == 0 else k // 20 for k in range(40)]).idata_["posterior"]
+    found = model.fit(matrix, LABELS).idata_["posterior"]
     points = found["coordinates"].values
     return {"scale": found["error_scale"].values, "length": np.linalg.norm(points - points[:, :, ::-1], axis=-1)}
 
