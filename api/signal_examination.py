@@ -16,7 +16,7 @@ from latentia.inference.diagnostics import spread_out
 from latentia.inference.engines import PlugIn
 from latentia.inference.leave_one_out import integrated_log_likelihood, leave_one_out, own_clouds
 from latentia.inference.problem import Draw
-from latentia.inference.signal_blocks import Batch, take_rows
+from latentia.inference.signal_blocks import Batch, Stacks, take_rows
 from latentia.inference.signal_fit import parameters_at
 from latentia.inference.signal_residuals import Replica, replicate, statistics
 from latentia.models.parts import Array
@@ -66,8 +66,7 @@ class Piece(NamedTuple):
 
     def replicas(self, count: int, seed: int | None) -> Iterator[Replica]:
         """For `count` evenly spaced draws, used more than once if they are fewer. Without a seed, none simulates."""
-        with self.group.reading.precision():
-            stacks, draws = self.batch.stacks(), self.draws
+        stacks, draws = Stacks(self.batch), self.draws
         for k, draw in enumerate(np.resize(spread_out(len(draws.coordinates), count), count)):
             with self.group.reading.precision():
                 # Counts can be drawn only with the default generator.

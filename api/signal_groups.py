@@ -18,8 +18,8 @@ from latentia.inference.noise_fit import fit_noise
 from latentia.inference.probe import Habits, examine
 from latentia.inference.problem import Draw
 from latentia.inference.signal_blocks import Batch
-from latentia.inference.signal_fit import Fits, fit_signals, parameters_at
-from latentia.inference.signal_prediction import Effort, Estimate, SignalPredictor
+from latentia.inference.signal_fit import fit_signals, parameters_at
+from latentia.inference.signal_prediction import Effort, Estimate, Fitted, SignalPredictor
 from latentia.inference.signal_sampler import SignalProblem
 from latentia.memory import require_for_signals
 from latentia.models.forward import Curve, ForwardModel
@@ -102,24 +102,24 @@ class Group:
     def model(self) -> SignalModel:
         return self.problem.model
 
-    def _fit(self, signals: Signals) -> tuple[Table, Samples, list[Fits]]:
+    def _fit(self, signals: Signals) -> tuple[Table, list[Fitted]]:
         table = self.reading.table(signals, self.model.noises)
         samples = self.reading.samples(table, self.model)
         with self.reading.precision(table):
-            return table, samples, self.predictor.fit(samples, len(signals))
+            return table, self.predictor.fit(samples, len(signals))
 
-    def _features(self, fits: list[Fits]) -> Features:
-        best, dim = fits[0].best, self.model.curve.n_classed
+    def _features(self, fitted: list[Fitted]) -> Features:
+        best, dim = fitted[0].fits.best, self.model.curve.n_classed
         return Features(best.mode[:, :dim].astype(float), best.variance[:, :dim])
 
     def features(self, signals: Signals) -> Features:
-        return self._features(self._fit(signals)[2])
+        return self._features(self._fit(signals)[1])
 
     def predict(self, signals: Signals, seed: int, effort: Effort) -> Outcome:
-        table, samples, fits = self._fit(signals)
+        table, fitted = self._fit(signals)
         with self.reading.precision(table):
-            found, counts = self.predictor.predict(samples, fits, seed, effort), table.counts
-        strangeness = self.predictor.strangeness(fits, found.log_likelihood, counts)
+            found, counts = self.predictor.predict(fitted, seed, effort), table.counts
+        strangeness = self.predictor.strangeness(fitted, found.log_likelihood, counts)
 
         def physical(values: Array, table: Table) -> Array:
             if not effort.moments:
@@ -134,7 +134,7 @@ class Group:
             physical(np.sqrt(found.variance), table._replace(origin=0.0)) ** 2,
             physical(found.draws, table),
         )
-        return Outcome(estimate, strangeness, counts, self._features(fits))
+        return Outcome(estimate, strangeness, counts, self._features(fitted))
 
     def variables(self, draws: Draw, signals: Signals, classes: Array) -> dict[str, Variable]:
         """For `idata_`, from all the training signals and all the classes."""

@@ -9,6 +9,8 @@ from latentia.inference.observed import one_thread
 from latentia.models.parts import Array
 
 KNOTS = 64
+WALKERS = 256
+"""So many signals' places in a forest fit the cache."""
 
 
 class Features(NamedTuple):
@@ -45,6 +47,9 @@ class Forest(NamedTuple):
         return cls(roots, children.astype(np.int32), np.maximum(feature, 0).astype(np.int16), threshold, shares)
 
     def predict(self, x: Array) -> Array:
+        return np.concatenate([self._walk(some) for some in np.split(x, range(WALKERS, len(x), WALKERS))])
+
+    def _walk(self, x: Array) -> Array:
         """All signals walk down all trees together, and every few steps those at a leaf drop out."""
         n, children, values = len(x), self.children.astype(np.intp).ravel(), x.T.ravel()
         starts, inner = self.feature.astype(np.intp) * n, self.children[:, 0] != np.arange(len(self.children))

@@ -11,8 +11,17 @@ from jax.scipy.special import logsumexp
 from scipy import special
 
 from latentia.inference.random import normal
-from latentia.inference.surrogate import Surrogate, inverse_factors
-from latentia.models.linalg import LOG_TWO_PI, batch_last, log_det, matmul, matvec, square_last, squared_norm
+from latentia.inference.surrogate import Surrogate
+from latentia.models.linalg import (
+    LOG_TWO_PI,
+    batch_last,
+    inverse_root,
+    log_det,
+    matmul,
+    matvec,
+    square_last,
+    squared_norm,
+)
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array
 
@@ -60,7 +69,7 @@ def _log_joint(proposals: Surrogate, mixture: Mixture) -> Array:
     def one(proposal: tuple[Array, Array]) -> Array:
         loc, spread = proposal
         if dim > UNROLLED:
-            root = inverse_factors(jnp.moveaxis(covariance, -1, 0) + spread[:dim, :dim])[0]
+            root = inverse_root(jnp.moveaxis(covariance, -1, 0) + spread[:dim, :dim])
             return log_det(root) - squared_norm(matvec(root.mT, mean.T - loc[:dim])) / 2
         gaps, squares, pivots = [mean[i] - loc[i] for i in range(dim)], 0.0, []
         rest = {(i, j): covariance[i, j] + spread[i, j] for i in range(dim) for j in range(i + 1)}

@@ -11,7 +11,7 @@ from jax.scipy.special import logsumexp
 
 from latentia.inference.problem import Draw
 from latentia.inference.signal_blocks import Batch, Stacks, take_rows
-from latentia.inference.signal_fit import fit_signals, on_device
+from latentia.inference.signal_fit import on_device, search
 from latentia.inference.signal_integrals import Cloud, Integrand
 from latentia.inference.signal_prediction import USUAL, SignalPredictor
 from latentia.models.mixture import Mixture
@@ -53,8 +53,8 @@ def own_clouds(predictor: SignalPredictor, batch: Batch, seed: int) -> Iterator[
     for label in np.unique(batch.labels):
         rows = np.flatnonzero(batch.labels == label)
         integrand = Integrand(*on_device(predictor.model, predictor.noise), predictor.mixture.take(label))
-        fits = fit_signals(predictor.model, predictor.noise, own := batch.take(rows))
-        yield rows, label, (cloud := integrand.quick(rng, own.stacks(), fits.best.surrogate))
+        fits = search(predictor.model, predictor.noise, own := Stacks(batch.take(rows)))
+        yield rows, label, (cloud := integrand.quick(rng, own, fits.best.surrogate))
         if len(hard := np.flatnonzero((cloud.error > USUAL.tolerance) | fits.multimodal)):
             yield rows[hard], label, integrand.thorough(rng, own.take(hard), *take_rows((fits, cloud), hard))
 
@@ -65,8 +65,8 @@ def integrated_log_likelihood(predictor: SignalPredictor, snapshots: Draw, batch
     found = np.empty((len(batch.labels), len(snapshots.coordinates)))
     for rows, label, cloud in own_clouds(predictor, batch, seed):
         mixtures = predictor.mixture.take(label), snapshots.mixture.take(np.s_[:, label])
-        found[rows] = Stacks.plain(len(rows)).map(_reweigh, mixtures, cloud)
-    return found + batch.stacks().map(_noise_shifts, (predictor, snapshots.noise), snapshots.coordinates.swapaxes(0, 1))
+        found[rows] = Stacks(len(rows)).map(_reweigh, mixtures, cloud)
+    return found + Stacks(batch).map(_noise_shifts, (predictor, snapshots.noise), snapshots.coordinates.swapaxes(0, 1))
 
 
 def leave_one_out(log_likelihood: Array) -> Array:

@@ -11,7 +11,7 @@ from latentia.inference.compiling import hasty_jit
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.population import typical
 from latentia.inference.random import shift
-from latentia.inference.signal_blocks import Batch
+from latentia.inference.signal_blocks import Batch, Stacks
 from latentia.inference.signal_fit import fit_signals, on_device
 from latentia.models.parts import Array, is_learned
 from latentia.models.signals import SignalModel
@@ -42,7 +42,7 @@ class _Residuals:
 
     def __init__(self, model: SignalModel, noise: dict[str, Array], batch: Batch, rng: np.random.Generator) -> None:
         self.sites = [site for site, prior in model.noise_priors.items() if is_learned(prior)]
-        (self.model, self.noise), self.stacks = on_device(model, noise), batch.stacks()
+        (self.model, self.noise), self.stacks = on_device(model, noise), Stacks(batch)
         fits, still = fit_signals(model, noise, batch, most_rounds=16).best, np.zeros(len(self.sites))
         drawn = fits.mode + (fits.root @ rng.normal(size=(*fits.mode.shape, 1)))[..., 0]
         self.points = drawn

@@ -4,9 +4,10 @@ A call takes a stack of blocks, and loops over as many as are filled. So a block
 and for a handful of signals, and the cost of a call is still shared by hundreds.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from itertools import groupby
+from functools import cache, cached_property, partial
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -50,38 +51,6 @@ class Batch(NamedTuple):
         n = len(self.labels)
         return np.bincount(self.samples.spread(np.arange(n)), np.count_nonzero(self.samples.observed, 1), n)
 
-    def stacks(self) -> "Stacks":
-        if self.samples.owner is None:
-            return Stacks(self._whole_signals(stack) for stack in Stacks.plain(len(self.labels)))
-        depth, found = stack_shape()[0], Stacks()
-        for _, run in groupby(self._blocks(), lambda block: len(block[2].samples.value)):
-            alike = list(run)
-            for some in (alike[start : start + depth] for start in range(0, len(alike), depth)):
-                rows, used, blocks = jax.tree.map(lambda *x: np.stack(x), *some, *some[-1:] * (depth - len(some)))
-                used[len(some) :] = False
-                found.append(Stack(rows, used, (jax.device_put(blocks),)))
-        return found
-
-    def _whole_signals(self, stack: "Stack") -> "Stack":
-        samples, grid = self.samples._replace(grid=None), self.samples.grid
-        blocks = jax.tree.map(lambda x: x.take(stack.rows, 0), Batch(samples, self.labels))
-        grids = None if grid is None else np.tile(grid, (len(stack.rows), 1))
-        return stack._replace(blocks=(jax.device_put(blocks._replace(samples=blocks.samples._replace(grid=grids))),))
-
-    def _blocks(self) -> Iterator[tuple[Array, Array, "Batch"]]:
-        """For signals in chunks. Only one that is too long for a block's usual room gets more."""
-        size, start = stack_shape()[1], 0
-        ends, usual = np.r_[0, np.cumsum(np.bincount(self.samples.owner))], CHUNKS * size
-        while start < len(self.labels):
-            stop = int(np.clip(np.searchsorted(ends, ends[start] + usual, "right") - 1, start + 1, start + size))
-            room = usual << int((ends[stop] - ends[start] - 1) // usual).bit_length()
-            rows, samples = (
-                np.minimum(start + np.arange(size), stop - 1),
-                self.samples.take(np.arange(start, stop), room),
-            )
-            yield rows, np.arange(size) < stop - start, Batch(samples, self.labels[rows])
-            start = stop
-
 
 class Stack(NamedTuple):
     rows: Array  # (block, place): the signal there. Spare places repeat one
@@ -95,28 +64,72 @@ class Stack(NamedTuple):
         return (self.used if samples.owner is None else self.used[:, :1])[..., None] & np.asarray(samples.observed)
 
 
-class Stacks(list[Stack]):
-    """Signals in order, ready for any number of passes."""
+class Stacks:
+    """A batch that is ready for any number of passes; or just so many rows, for work that needs no samples."""
 
-    @classmethod
-    def plain(cls, n: int) -> "Stacks":
-        size = np.prod(stack_shape())
-        places = np.arange(-(-n // size) * size).reshape(-1, *stack_shape())
-        return cls(Stack(np.minimum(rows, n - 1), rows < n) for rows in places)
+    def __init__(self, batch: Batch | int) -> None:
+        self.batch: Any = batch if isinstance(batch, Batch) else None
+        self.n = len(batch.labels) if isinstance(batch, Batch) else batch
 
-    def map(self, kernel: Callable[..., Any], shared: tuple, *by_signal: Any) -> Any:
-        """`kernel(*shared, block, *its rows of the arrays)`, compiled, and joined over all signals as NumPy arrays."""
-        return join_rows(
-            jax.tree.map(partial(_used, stack.used), found)
-            for stack, found in zip(self, self.launch(kernel, shared, *by_signal), strict=True)
-        )
+    def take(self, rows: Array) -> "Stacks":
+        return Stacks(self.batch.take(rows))
+
+    @cached_property
+    def all(self) -> list[Stack]:
+        if self.batch is not None and self.batch.samples.owner is not None:
+            return list(_in_chunks(self.batch))
+        size = math.prod(stack_shape())
+        places = np.arange(-(-self.n // size) * size).reshape(-1, *stack_shape())
+        stacks = [Stack(np.minimum(rows, self.n - 1), rows < self.n) for rows in places]
+        return stacks if self.batch is None else [_fill(stack, self.batch, stack.rows) for stack in stacks]
 
     def launch(self, kernel: Callable[..., Any], shared: tuple, *by_signal: Any) -> list[Any]:
         """Each stack's results, as (block, ...) arrays on the device."""
         return [
             _looped(kernel)(stack.used[:, 0].sum(), shared, (*stack.blocks, *take_rows(by_signal, stack.rows)))
-            for stack in self
+            for stack in self.all
         ]
+
+    def map(self, kernel: Callable[..., Any], shared: tuple, *by_signal: Any) -> Any:
+        """`kernel(*shared, block, *its rows of the arrays)`, compiled, and joined over all signals as NumPy arrays."""
+        found = zip(self.all, self.launch(kernel, shared, *by_signal), strict=True)
+        return join_rows(jax.tree.map(partial(_used, stack.used), results) for stack, results in found)
+
+    def map_each(self, kernel: Callable[..., Any], shared: tuple, cases: Array) -> Any:
+        """`map` for each of several (signal, case, ...) arguments. A few signals' cases share the blocks."""
+        count = cases.shape[1]
+        if count == 1 or self.n > 2 * stack_shape()[1]:
+            return jax.tree.map(lambda *x: np.stack(x, 1), *(self.map(kernel, shared, x) for x in cases.swapaxes(0, 1)))
+        found = self.take(np.repeat(np.arange(self.n), count)).map(kernel, shared, cases.reshape(-1, *cases.shape[2:]))
+        return jax.tree.map(lambda x: x.reshape(self.n, count, *x.shape[1:]), found)
+
+
+def _in_chunks(batch: Batch) -> Iterator[Stack]:
+    """A block ends where its signals or its room do. Only a signal that is too long for that gets more room."""
+    (depth, size), edges = stack_shape(), [0]
+    ends, usual = np.r_[0, np.cumsum(np.bincount(batch.samples.owner))], CHUNKS * size
+    while (start := edges[-1]) < len(batch.labels):
+        edges.append(min(max(np.searchsorted(ends, ends[start] + usual, "right") - 1, start + 1), start + size))
+
+    def needs(block: tuple[int, int]) -> int:
+        return usual << int((ends[block[1]] - ends[block[0]] - 1) // usual).bit_length()
+
+    for room, run in groupby(pairwise(edges), needs):
+        alike = np.array(list(run))
+        for some in np.split(alike, range(depth, len(alike), depth)):
+            first, last = np.resize(some, (depth, 2)).T[..., None]
+            rows, chunks = first + np.arange(size), ends[first] + np.arange(room)
+            stack = Stack(np.minimum(rows, last - 1), (rows < last) & (np.arange(depth) < len(some))[:, None])
+            yield _fill(stack, batch, np.minimum(chunks, ends[last] - 1), chunks < ends[last])
+
+
+def _fill(stack: Stack, batch: Batch, chunks: Array, used: Array = None) -> Stack:
+    """With these (block, place) chunks. `used` is for signals that take several."""
+    samples, grid = take_rows(batch.samples._replace(grid=None), chunks), batch.samples.grid
+    if used is not None:
+        samples = samples._replace(observed=samples.observed & used[..., None], owner=samples.owner - stack.rows[:, :1])
+    samples = samples._replace(grid=None if grid is None else np.tile(grid, (len(chunks), 1)))
+    return stack._replace(blocks=(jax.device_put(Batch(samples, batch.labels[stack.rows])),))
 
 
 def _used(used: Array, values: Array) -> Array:

@@ -11,9 +11,9 @@ from scipy import special, stats
 from latentia.inference.batches import map_blocks
 from latentia.inference.compiling import hasty_jit
 from latentia.inference.signal_blocks import Batch, Stacks, in_slices, put_rows, take_rows
-from latentia.inference.surrogate import Surrogate, ascend, inverse_factors, linearise
+from latentia.inference.surrogate import Surrogate, ascend, linearise
 from latentia.models.forward import Curve
-from latentia.models.linalg import log_det, matmul
+from latentia.models.linalg import inverse_root, log_det, matmul, stored
 from latentia.models.parts import Array
 from latentia.models.signals import SignalModel
 
@@ -66,7 +66,7 @@ def expand(model: SignalModel, noise: dict[str, Array], batch: Batch, coordinate
     mean, push = jax.linearize(lambda x: model.mean(x, samples), coordinates)
     jacobian = jax.vmap(push, out_axes=1)(axes)
     # An exponential may overflow in the slope alone, where the function is flat.
-    jacobian = jnp.where(samples.observed[:, None] & jnp.isfinite(jacobian), jacobian, 0)
+    mean, jacobian = stored(mean), stored(jnp.where(samples.observed[:, None] & jnp.isfinite(jacobian), jacobian, 0))
 
     def total(mean: Array, x: Array) -> tuple[Array, Array]:
         each = samples.total(model.log_noise(mean, x, noise, *batch).sum(1), n) + curve.log_nuisance_prior(x)
@@ -92,7 +92,7 @@ def fit_from(model: SignalModel, noise: dict[str, Array], steps: Array, batch: B
     prior_precision = np.diag(PRIOR_PRECISION * (np.arange(dim) < curve.n_classed)).astype(starts.dtype)
     mode, height, expansion, _ = ascend(partial(expand, model, noise, batch), starts, prior_precision, steps, 2.0)
     surrogate = linearise(lambda _: expansion, mode, RIDGE * jnp.eye(dim))
-    root = inverse_factors(matmul(surrogate.whiten.mT, surrogate.whiten) + prior_precision)[0]
+    root = inverse_root(matmul(surrogate.whiten.mT, surrogate.whiten) + prior_precision)
     mean = model.mean(mode, samples)
     residual = (samples.value - mean) * model.root_information(mean, mode, noise, *batch)
     misfit = samples.total(jnp.log1p(jnp.where(samples.observed, residual, 0) ** 2).sum(1), len(mode))
@@ -106,8 +106,8 @@ def _evaluate(model: SignalModel, noise: dict[str, Array], batch: Batch, points:
 
 def evaluate(model: SignalModel, noise: dict[str, Array], stacks: Stacks, points: Array) -> Array:
     """The log likelihood at (signal, point, parameter) coordinates, whose points come in runs of `POINTS`."""
-    runs = np.split(points, points.shape[1] // POINTS, 1)
-    return np.hstack([stacks.map(_evaluate, (model, noise), run) for run in runs])
+    runs = points.reshape(stacks.n, -1, POINTS, points.shape[2])
+    return stacks.map_each(_evaluate, (model, noise), runs).reshape(stacks.n, -1)
 
 
 _parameters = hasty_jit(Curve.parameters)
@@ -119,16 +119,9 @@ def parameters_at(curve: Curve, coordinates: Array) -> Array:
     return map_blocks(partial(_parameters, curve), flat, 8192).reshape(coordinates.shape)
 
 
-def _climbs(model: SignalModel, noise: dict[str, Array], batch: Batch, starts: Array, steps: int = STEPS) -> Fits:
-    """From each of the (signal, climb, parameter) starts."""
-    stacks = batch.stacks()
-    found = [stacks.map(fit_from, (model, noise, steps), start) for start in starts.swapaxes(0, 1)]
-    return jax.tree.map(lambda *x: np.stack(x, 1), *found)
-
-
-def patch(model: SignalModel, noise: dict[str, Array], batch: Batch, anchors: Array) -> tuple[Surrogate, Array]:
+def patch(model: SignalModel, noise: dict[str, Array], stacks: Stacks, anchors: Array) -> tuple[Surrogate, Array]:
     """Surrogates, and the log likelihood, at each of the (signal, patch, parameter) anchors."""
-    found = _climbs(model, noise, batch, anchors, steps=1)
+    found = stacks.map_each(fit_from, (model, noise, 1), anchors)
     return found.surrogate, found.log_likelihood
 
 
@@ -146,14 +139,14 @@ def scattered(dim: int) -> Array:
     return points.reshape(MOST_ROUNDS, -1, dim)
 
 
-def _best_starts(model: SignalModel, noise: dict[str, Array], batch: Batch, count: int) -> Array:
+def _best_starts(model: SignalModel, noise: dict[str, Array], stacks: Stacks, count: int) -> Array:
     """Each group's best in this round. Groups lead to lesser modes too: first by being small, then by lying apart."""
     starts = scattered(len(model.curve.names))[count]
     groups = np.searchsorted([192, 240, 252], np.arange(STARTS), "right")
     if count:
         groups = starts[:, (count - 1) % starts.shape[1]].argsort().argsort() * CLIMBS // STARTS
     starts = starts * ~np.isin(model.curve.names, model.curve.of_noise)
-    heights = evaluate(model, noise, batch.stacks(), np.broadcast_to(starts, (len(batch.labels), *starts.shape)))
+    heights = evaluate(model, noise, stacks, np.broadcast_to(starts, (stacks.n, *starts.shape)))
     heights = np.maximum(heights - PRIOR_PRECISION * (starts**2).sum(1) / 2, -1e30).astype(np.float32)
     return starts[np.where(groups == np.arange(CLIMBS)[:, None], heights[:, None], -np.inf).argmax(2)]
 
@@ -184,48 +177,50 @@ def _opposites(curve: Curve, modes: Array) -> Array:
     return np.where(flipped, -np.copysign(ends, modes[:, None]), modes[:, None])
 
 
-def search(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
+def search(model: SignalModel, noise: dict[str, Array], stacks: Stacks, most_rounds: int = MOST_ROUNDS) -> Fits:
     """Where the first climbs disagree, the search goes on until it keeps meeting the same heavy modes.
 
     A curve's own guesses are tried instead if it has any, and all but the first only if that leaves a doubt.
     """
     model, noise = on_device(model, noise)
-    curve, rows = model.curve, np.arange(len(batch.labels))
-    if curve.guess is None:
-        starts = _best_starts(model, noise, batch, 0)
-        fits, visits = _distinct(_climbs(model, noise, batch, starts), np.ones((len(rows), CLIMBS), int))
-    else:
-        starts = batch.stacks().map(_guesses, (curve,))
-        fits = jax.tree.map(lambda x: np.repeat(x, MODES, 1), _climbs(model, noise, batch, starts[:, :1]))
-        fits.log_mass[:, 1:], visits = -np.inf, np.zeros((len(rows), MODES), int)
+    curve, rows = model.curve, np.arange(stacks.n)
+
+    def climbs(stacks: Stacks, starts: Array) -> tuple[Fits, Array]:
+        return stacks.map_each(fit_from, (model, noise, STEPS), starts), np.ones(starts.shape[:2], int)
 
     def look(rows: Array, starts: Array) -> None:
-        more = _climbs(model, noise, batch.take(rows), starts), np.ones(starts.shape[:2], int)
-        joined = jax.tree.map(lambda *x: np.concatenate(x, 1), take_rows((fits, visits), rows), more)
-        put_rows((fits, visits), rows, _distinct(*joined))
+        both = take_rows((fits, visits), rows), climbs(stacks.take(rows), starts)
+        put_rows((fits, visits), rows, _distinct(*jax.tree.map(lambda *x: np.concatenate(x, 1), *both)))
 
-    if curve.guess is not None and starts.shape[1] > 1 and len(unsure := rows[~_settled(curve, fits.best, batch)]):
-        look(unsure, starts[unsure, 1:])
-    rugged = rows[visits[:, 0] < CLIMBS]
-    for count in range(1, most_rounds if curve.guess is None else 0):
-        met_once = ((visits == 1) & (fits.log_mass > fits.log_mass[:, :1] - 2)).any(1) & (count < 4 * FEWEST_ROUNDS)
-        if not len(rugged := rugged[((visits[:, 0] < 3) | met_once | (count < FEWEST_ROUNDS))[rugged]]):
-            break
-        look(rugged, _best_starts(model, noise, batch.take(rugged), count))
+    if curve.guess is None:
+        fits, visits = _distinct(*climbs(stacks, _best_starts(model, noise, stacks, 0)))
+        rugged = rows[visits[:, 0] < CLIMBS]
+        for count in range(1, most_rounds):
+            heavy = fits.log_mass > fits.log_mass[:, :1] - 2
+            met_once = ((visits == 1) & heavy).any(1) & (count < 4 * FEWEST_ROUNDS)
+            if not len(rugged := rugged[((visits[:, 0] < 3) | met_once | (count < FEWEST_ROUNDS))[rugged]]):
+                break
+            look(rugged, _best_starts(model, noise, stacks.take(rugged), count))
+    else:
+        starts = stacks.map(_guesses, (curve,))
+        fits, visits = jax.tree.map(lambda x: np.repeat(x, MODES, 1), climbs(stacks, starts[:, :1]))
+        fits.log_mass[:, 1:] = -np.inf
+        if starts.shape[1] > 1 and len(unsure := rows[~settled(curve, fits.best, stacks.batch.counts)]):
+            look(unsure, starts[unsure, 1:])
     if any(curve.bounded):
         look(rows, _opposites(curve, fits.best.mode))
     return fits
 
 
-def _settled(curve: Curve, best: Fits, batch: Batch) -> Array:
+def settled(curve: Curve, best: Fits, counts: Array) -> Array:
     """Whether a fit leaves only noise and measures every parameter. A signal's own noise would excuse any fit."""
     sharp = (best.variance < 0.5).all(1) & np.isfinite(best.log_mass)
-    return sharp & (np.abs(best.excess(batch.counts)) < 3) & (not curve.of_noise)
+    return sharp & (np.abs(best.excess(counts)) < 3) & (not curve.of_noise)
 
 
 def fit_signals(model: SignalModel, noise: dict[str, Array], batch: Batch, most_rounds: int = MOST_ROUNDS) -> Fits:
     """`search`, for any number of signals."""
-    return in_slices(lambda rows: search(model, noise, batch.take(rows), most_rounds), len(batch.labels))
+    return in_slices(lambda rows: search(model, noise, Stacks(batch.take(rows)), most_rounds), len(batch.labels))
 
 
 def on_device(model: SignalModel, noise: dict[str, Array]) -> tuple[SignalModel, dict[str, Array]]:

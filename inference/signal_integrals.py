@@ -68,7 +68,7 @@ class Integrand(NamedTuple):
 
         The same points also estimate the surrogate's own integral, which is known. Their error in that is divided out.
         """
-        plain = Stacks.plain(len(surrogate.loc))
+        plain = Stacks(stacks.n)
         drawn = [plain.map(_near, (self.mixture, *self._chances(rng, NEAR)), surrogate) for _ in range(runs)]
         points, log_proposal, control = map(np.hstack, zip(*drawn, strict=True))
         log_likelihood = evaluate(self.model, self.noise, stacks, points)
@@ -77,12 +77,12 @@ class Integrand(NamedTuple):
         error = np.sqrt(slips.shape[1] * slips.var(1, ddof=1) + LEAST_ERROR**2 / runs)
         return Cloud(points, weights, log_total - np.log(known), error)
 
-    def thorough(self, rng: np.random.Generator, batch: Batch, fits: Fits, last: Cloud) -> Cloud:
+    def thorough(self, rng: np.random.Generator, stacks: Stacks, fits: Fits, last: Cloud) -> Cloud:
         """From patches at all the modes and where the `last` points had weight, and from the mixture itself."""
-        patches = patch(self.model, self.noise, batch, last.anchors(fits))[0]
+        patches = patch(self.model, self.noise, stacks, last.anchors(fits))[0]
         shared = self.mixture, *self._chances(rng, EVERYWHERE)
-        points, log_proposal = Stacks.plain(len(batch.labels)).map(_everywhere, shared, patches)
-        weights, log_total = _weigh(evaluate(self.model, self.noise, batch.stacks(), points), log_proposal)
+        points, log_proposal = Stacks(stacks.n).map(_everywhere, shared, patches)
+        weights, log_total = _weigh(evaluate(self.model, self.noise, stacks, points), log_proposal)
         pairs = weights.reshape(len(points), -1, POINTS // 2, 2).sum(3)  # a run is from one proposal
         return Cloud(points, weights, log_total, np.sqrt(POINTS // 2 * pairs.var(2, ddof=1).sum(1)))
 
@@ -132,11 +132,11 @@ def cover(
 
     def cloud(rows: Array) -> Cloud:
         surrogate = take_rows(fits.best.surrogate, rows)
-        return integrand.quick(np.random.default_rng(0), batch.take(rows).stacks(), surrogate)
+        return integrand.quick(np.random.default_rng(0), Stacks(batch.take(rows)), surrogate)
 
     def patches(rows: Array) -> tuple[Surrogate, Array, Array]:
         anchors = cloud(rows).anchors(take_rows(fits, rows))
-        found, log_likelihood = patch(integrand.model, integrand.noise, batch.take(rows), anchors)
+        found, log_likelihood = patch(integrand.model, integrand.noise, Stacks(batch.take(rows)), anchors)
         return found, anchors, log_likelihood
 
     n = len(batch.labels)

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import special
 
 from latentia.inference.problem import Posterior
 from latentia.inference.signal_blocks import Batch, Stacks, put_rows, take_rows
-from latentia.inference.signal_fit import Fits, on_device, parameters_at, search
+from latentia.inference.signal_fit import Fits, on_device, parameters_at, search, settled
 from latentia.inference.signal_integrals import CLUSTERS, RUNS, Cloud, Integrand
 from latentia.models.forward import Curve
 from latentia.models.linalg import outer
@@ -43,6 +44,8 @@ USUAL, ROUGH = Effort(0.1, 8, moments=False), Effort(0.3, 1, moments=False)
 FOR_MEANS, FOR_INTERVALS = Effort(0.1, 8), Effort(0.05, 8, draws=512)
 GLANCE = 0.8
 """The share of the tolerance that a glance must meet, since its few points tell their error only roughly."""
+AMPLE = 12
+"""With fewer samples a parameter, a likelihood may have tails that a glance would miss."""
 
 
 class Estimate(NamedTuple):
@@ -85,6 +88,18 @@ class Estimate(NamedTuple):
         )
 
 
+class Fitted(NamedTuple):
+    stacks: Stacks
+    fits: Fits
+    easy: Array  # whether a likelihood is likely to be so near its surrogate that a glance will do
+
+    @classmethod
+    def find(cls, model: SignalModel, noise: dict[str, Array], batch: Batch) -> "Fitted":
+        fits, counts = search(model, noise, stacks := Stacks(batch)), batch.counts
+        long = counts >= AMPLE * len(model.curve.names)
+        return cls(stacks, fits, long & settled(model.curve, fits.best, counts) & ~fits.multimodal)
+
+
 class SignalPredictor(Part):
     """The noise parameters, which all of the training samples pin down, stand at their posterior means."""
 
@@ -98,26 +113,25 @@ class SignalPredictor(Part):
         noise = {site: values.mean() for site, values in posterior.draws.noise.items()}
         return cls(model.replace(population=None), noise, pool(posterior.snapshots.mixture, CLUSTERS))
 
-    def fit(self, samples: Samples, n_signals: int) -> list[Fits]:
-        """The signals' fits under each noise model."""
+    def fit(self, samples: Samples, n_signals: int) -> list[Fitted]:
+        """The signals under each noise model."""
         kinds = range(len(self.model.noises))
-        return [search(self.model, self.noise, Batch(samples, np.full(n_signals, k))) for k in kinds]
+        return [Fitted.find(self.model, self.noise, Batch(samples, np.full(n_signals, k))) for k in kinds]
 
-    def predict(self, samples: Samples, fits: list[Fits], seed: int, effort: Effort = FOR_MEANS) -> Estimate:
+    def predict(self, fitted: list[Fitted], seed: int, effort: Effort = FOR_MEANS) -> Estimate:
         """A class gets more work for a signal that has several modes or too large an error, unless it is far behind."""
-        fixed, tasks, clouds = on_device(self.model, self.noise), [], []
-        batches = [Batch(samples, np.full(len(own.mode), kind)) for kind, own in enumerate(fits)]
-        stacks = [batch.stacks() for batch in batches]
-        for label in range(self.model.n_classes):
-            kind = label % len(fits)
-            tasks.append(_Task(Integrand(*fixed, self.mixture.take(label)), batches[kind], fits[kind], seed))
-            clouds.append(tasks[-1].quick(stacks[kind], RUNS if effort.moments else 1))
+        fixed = on_device(self.model, self.noise)
+        tasks = [
+            _Task(Integrand(*fixed, jax.device_put(self.mixture.take(label))), *fitted[label % len(fitted)], seed)
+            for label in range(self.model.n_classes)
+        ]
+        clouds = [task.quick(RUNS if effort.moments else 1) for task in tasks]
         totals = np.maximum([cloud.log_total for cloud in clouds], -1e300)
         tolerances = effort.tolerance * np.exp(np.minimum((totals.max(0) - totals) / 3, 50))
         found = [task.finish(clouds[k], tolerances[k], effort) for k, task in enumerate(tasks)]
         return Estimate(*(np.stack(parts, 1) for parts in zip(*found, strict=True)))
 
-    def strangeness(self, fits: list[Fits], log_likelihood: Array, counts: Array) -> Array:
+    def strangeness(self, fitted: list[Fitted], log_likelihood: Array, counts: Array) -> Array:
         """(signal, class, 2): how odd the parameters are for the class, and how badly the forward model fits.
 
         Neither grows with the number of samples. For a Gaussian class and likelihood, the first is a constant plus
@@ -127,7 +141,7 @@ class SignalPredictor(Part):
         offsets = self.mixture.mean - np.einsum("ck,cki->i", weights, self.mixture.mean)
         spread = np.einsum("ck,ckij->ij", weights, self.mixture.tril @ self.mixture.tril.mT + outer(offsets))
         dim, found = len(spread), []
-        for best in (one.best for one in fits):
+        for best in (one.fits.best for one in fitted):
             loc, root, whiten = (x.astype(float) for x in best.surrogate)
             white = (whiten @ (best.mode - loc)[..., None])[..., 0]
             covariance = root[:, :dim] @ root[:, :dim].mT + spread
@@ -142,25 +156,26 @@ class _Task(NamedTuple):
     """Some signals' integrals for one class."""
 
     integrand: Integrand
-    batch: Batch
+    stacks: Stacks
     fits: Fits
+    easy: Array
     seed: int
 
     def take(self, rows: Array) -> "_Task":
-        return self._replace(batch=self.batch.take(rows), fits=take_rows(self.fits, rows))
+        return self._replace(stacks=self.stacks.take(rows), fits=take_rows(self.fits, rows), easy=self.easy[rows])
 
-    def quick(self, stacks: Stacks, runs: int) -> Cloud:
+    def quick(self, runs: int) -> Cloud:
         rng = np.random.default_rng([self.seed, 0, runs])
-        return self.integrand.quick(rng, stacks, self.fits.best.surrogate, runs)
+        return self.integrand.quick(rng, self.stacks, self.fits.best.surrogate, runs)
 
     def finish(self, cloud: Cloud, tolerance: Array, effort: Effort) -> Estimate:
         """From the first quick cloud."""
         if effort.moments:
             return self._refine(cloud, tolerance, effort)
         found = Estimate.of(self.integrand.model.curve, cloud, effort)
-        if len(rows := np.flatnonzero((cloud.error > GLANCE * tolerance) | self.fits.multimodal)):
+        if len(rows := np.flatnonzero((cloud.error > GLANCE * tolerance) | ~self.easy)):
             rest = self.take(rows)
-            put_rows(found, rows, rest._refine(rest.quick(rest.batch.stacks(), RUNS), tolerance[rows], effort))
+            put_rows(found, rows, rest._refine(rest.quick(RUNS), tolerance[rows], effort))
         return found
 
     def _refine(self, cloud: Cloud, tolerance: Array, effort: Effort) -> Estimate:
@@ -171,7 +186,7 @@ class _Task(NamedTuple):
             if not len(rows):
                 break
             rest, rng = self.take(rows), np.random.default_rng([self.seed, 1, count])
-            cloud = self.integrand.thorough(rng, rest.batch, rest.fits, cloud)
+            cloud = self.integrand.thorough(rng, rest.stacks, rest.fits, cloud)
             joined = Estimate.of(self.integrand.model.curve, cloud, effort)
             if count:
                 joined = take_rows(found, rows).join(joined, count)

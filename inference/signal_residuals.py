@@ -5,13 +5,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
 from latentia.inference.batches import join_rows
+from latentia.inference.random import log_gamma
 from latentia.inference.signal_blocks import Batch, Stacks, take_rows
 from latentia.models.noise import Noise
 from latentia.models.parts import Array
 from latentia.models.samples import Samples
 from latentia.models.signals import SignalModel
+from latentia.models.speckle import Speckle
 
 
 class Replica(NamedTuple):
@@ -21,6 +24,13 @@ class Replica(NamedTuple):
     residuals: Array  # in units of the noise
     simulated: Array
     simulated_residuals: Array
+
+
+def _draw(key: Array, distribution: Distribution) -> Array:
+    if isinstance(distribution, Speckle):  # its own `sample` takes the values one by one on a CPU
+        looks = jnp.broadcast_to(distribution.looks, distribution.batch_shape).astype(float)
+        return distribution.record(jnp.exp(log_gamma(key, looks)))
+    return distribution.sample(key)
 
 
 def _replicate(
@@ -40,14 +50,14 @@ def _replicate(
     if key is None:
         return Replica(mean, residuals(batch.samples.value), None, None)
     key = jax.random.fold_in(key, rows[0])
-    simulated = model.by_noise(lambda noise, samples, own: noise.distribution(mean, samples, **own).sample(key), *given)
+    simulated = model.by_noise(lambda noise, samples, own: _draw(key, noise.distribution(mean, samples, **own)), *given)
     return Replica(mean, residuals(batch.samples.value), simulated, residuals(simulated))
 
 
 def replicate(model: SignalModel, key: Array, stacks: Stacks, coordinates: Array, noise: dict[str, Array]) -> Replica:
     """Given one draw. Without a key, nothing is simulated."""
     found = stacks.launch(_replicate, (model, key, noise), coordinates, np.arange(len(coordinates)))
-    seen = [stack.observed for stack in stacks]
+    seen = [stack.observed for stack in stacks.all]
     return jax.tree.map(np.float64, join_rows(map(take_rows, jax.device_get(found), seen)))
 
 

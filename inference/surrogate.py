@@ -11,6 +11,7 @@ from latentia.models.linalg import (
     LOG_TWO_PI,
     apply_last,
     batch_last,
+    factors,
     log_det,
     log_overlap,
     matvec,
@@ -75,24 +76,6 @@ def _where(condition: Array, new: Array, old: Array) -> Array:
     return jnp.where(condition.reshape(condition.shape + (1,) * (new.ndim - condition.ndim)), new, old)
 
 
-def inverse_factors(matrix: Array) -> tuple[Array, Array]:
-    """Upper triangular R and its inverse, such that R R' is the inverse of a positive definite matrix.
-
-    One loop of Gaussian elimination with the batch last, and `cholesky`'s floor on pivots. It compiles to little.
-    """
-    dim, matrix = matrix.shape[-1], batch_last(matrix, 2)
-    rows = jnp.concatenate([matrix, jnp.zeros_like(matrix)], 1)
-    down, across = (jax.lax.broadcasted_iota(int, rows.shape, axis) for axis in (0, 1))
-
-    def eliminate(k: Array, rows: Array) -> Array:
-        pivot = jnp.maximum(rows[k, k], 8 * jnp.finfo(matrix.dtype).eps * matrix[k, k])
-        row = jnp.where(across[0] > k, rows[k], pivot * (across[0] == k)) / jnp.sqrt(pivot)
-        return jnp.where(down > k, rows - row[:dim, None] * row, jnp.where(down == k, row, rows))
-
-    rows = jax.lax.fori_loop(0, dim, eliminate, rows + (across == down + dim))
-    return jnp.moveaxis(rows[:, dim:], (0, 1), (-1, -2)), jnp.moveaxis(rows[:, :dim], (0, 1), (-2, -1))
-
-
 class Summit(NamedTuple):
     """The best point of a climb."""
 
@@ -141,5 +124,5 @@ def linearise(expand: Expansion, point: Array, ridge: Array) -> Surrogate:
     """The surrogate with the likelihood's slope and information here. `ridge` bounds what it leaves unmeasured."""
     _, gradient, information = expand(point)
     usable = jnp.isfinite(gradient.sum(-1) + information.sum((-2, -1)))
-    root, whiten = inverse_factors(_steadied(_where(usable, information, 0) + ridge))
+    whiten, root = (factor.mT for factor in factors(_steadied(_where(usable, information, 0) + ridge)))
     return Surrogate(point + matvec(root, matvec(root.mT, _where(usable, gradient, 0))), root, whiten)

@@ -216,9 +216,14 @@ def _log_free_density(prior: Distribution, free: Array) -> Array:
     return prior.log_prob(constrain(free)) + constrain.log_abs_det_jacobian(free, constrain(free))
 
 
+class _Range(Part):
+    prior: Distribution  # a part flattens it alike in every process, so the compiled code can be cached on disk
+
+
 @jax.jit
-def _tabulate(prior: Distribution) -> tuple[Array, Array]:
+def _tabulate(stated: _Range) -> tuple[Array, Array]:
     """The unconstrained density on a grid. Draws only place the grid: few distributions have a quantile function."""
+    prior = stated.prior
     draws = biject_to(prior.support).inv(prior.sample(jax.random.key(0, impl="philox4x32"), (256,)))
     low, middle, high = jnp.quantile(draws, jnp.array([0.16, 0.5, 0.84]))
     grid = middle + (high - low) * jnp.sinh(jnp.linspace(-6, 6, 8001))
@@ -230,7 +235,7 @@ def _standardise(prior: Distribution) -> tuple[float, float]:
     if type(prior) in (Normal, LogNormal):
         return float(prior.loc), float(prior.scale)
     with jax.enable_x64(True):
-        grid, density = jax.device_get(_tabulate(prior))
+        grid, density = jax.device_get(_tabulate(_Range(prior)))
     mass = np.r_[0, np.cumsum((density[1:] + density[:-1]) * np.diff(grid))]
     low, middle, high = np.interp(special.ndtr([-1, 0, 1]) * mass[-1], mass, grid)
     return middle, (high - low) / 2

@@ -90,8 +90,11 @@ class Speckle(Distribution):
         return density if self.limit is None else jnp.where(value > 0, density, log_gamma_cdf(self.looks, log_ratio))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        speckle = jax.random.gamma(key, self.looks, sample_shape + self.batch_shape) / self.looks
-        value = jnp.clip((self.power + self.pedestal) * speckle - self.pedestal, 0, self.ceiling)
+        return self.record(jax.random.gamma(key, self.looks, sample_shape + self.batch_shape))
+
+    def record(self, gamma: Array) -> Array:
+        """The values that draws of Gamma(looks, 1) give."""
+        value = jnp.clip((self.power + self.pedestal) * (gamma / self.looks) - self.pedestal, 0, self.ceiling)
         return value if self.limit is None else jnp.where(value < self.limit, 0, value)
 
 

@@ -69,7 +69,7 @@ def test_signal_integral(dim, effort):
     table = as_table(signal)
     samples = Layout(2).cut(table, model.marks(table))
     fits = predictor.fit(samples, 1)
-    check(lambda seed: predictor.predict(samples, fits, seed, effort), masses, values)
+    check(lambda seed: predictor.predict(fits, seed, effort), masses, values)
 
 
 def tone(t, frequency):
@@ -89,7 +89,7 @@ def test_every_alias_of_a_chirp_is_integrated():
     assert (masses[:, np.abs(5 + 5 * points[:, 0] - 3.3) < 1].sum(1) < 0.6 * masses.sum(1)).all()
 
     samples = Layout(4).cut(as_table(signal), {})
-    found = predictor.predict(samples, predictor.fit(samples, 1), 0)
+    found = predictor.predict(predictor.fit(samples, 1), 0)
     assert (np.abs(found.log_likelihood[0] - np.log(masses.sum(1))) < 4 * found.error[0]).all()
     assert found.error.max() < 0.15
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import train_test_split
 
 import latentia as lt
-from latentia.inference.signal_blocks import CHUNKS, Batch, take_rows
+from latentia.inference.signal_blocks import CHUNKS, Batch, Stacks, take_rows
 from latentia.models.samples import Layout, Table
 
 FRAME = pd.DataFrame(
@@ -90,7 +90,7 @@ def test_blocks_hold_every_sample_once_and_a_long_signal_lengthens_no_other(leng
     np.testing.assert_array_equal(samples.value[samples.observed], table.seen)
 
     totals = []
-    for rows, used, (blocks,) in Batch(samples, np.zeros(len(lengths), int)).stacks():
+    for rows, used, (blocks,) in Stacks(Batch(samples, np.zeros(len(lengths), int))).all:
         for k in np.flatnonzero(used[:, 0]):
             block, size = take_rows(jax.device_get(blocks.samples), k), rows.shape[1]
             totals += list(np.bincount(block.spread(np.arange(size)), (block.t * block.observed).sum(1), size)[used[k]])
