@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from latentia.inference.observed import one_thread
 from latentia.models.parts import Array
 
 KNEE = 4.0
@@ -32,6 +33,7 @@ class Calibration(NamedTuple):
     log_prior: Array  # the training frequencies, under which the members are averaged
 
     @classmethod
+    @one_thread
     def fit(cls, held_out: Evidence, labels: Array, log_prior: Array, misfit: float) -> "Calibration":
         """`misfit`, in nats a sample, is how far the forward model is seen to fail. It lowers the model's weight."""
         trust = 0.92 / (1 + (misfit / 0.1) ** 2)

@@ -1,18 +1,19 @@
 """Plug-in values of the noise parameters, and whether signals differ in their level of noise."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 from scipy import optimize
 
-from latentia.inference.compiling import hasty_jit
+from latentia.inference.compiling import OLD_EMITTER, UNOPTIMISED, hasty_jit
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.population import typical
 from latentia.inference.random import shift
 from latentia.inference.signal_blocks import Batch, Stacks
-from latentia.inference.signal_fit import fit_signals, on_device
+from latentia.inference.signal_fit import evaluate, fit_signals, on_device
 from latentia.models.parts import Array, is_learned
 from latentia.models.signals import SignalModel
 
@@ -22,19 +23,15 @@ LEAST_FREEDOM = 8
 """A signal can tell of its own noise if it has this many more samples than parameters."""
 
 
-@hasty_jit
+@partial(hasty_jit, options=OLD_EMITTER | UNOPTIMISED)
 def _typical_noise(model: SignalModel) -> dict[str, Array]:
     return {site: typical(prior) for site, prior in model.noise_priors.items()}
 
 
-@hasty_jit
+@partial(hasty_jit, options=OLD_EMITTER | UNOPTIMISED)
 def _move(model: SignalModel, noise: dict[str, Array], steps: dict[str, Array]) -> tuple[dict[str, Array], Array]:
     moved = {site: shift(model.noise_priors[site], noise[site], step) for site, step in steps.items()}
     return noise | {site: value for site, (value, _) in moved.items()}, sum(prior for _, prior in moved.values())
-
-
-def _score(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> Array:
-    return model.log_likelihood(points, noise, *batch)
 
 
 class _Residuals:
@@ -53,7 +50,7 @@ class _Residuals:
     def __call__(self, steps: Array) -> tuple[Array, dict[str, Array], float]:
         """Each signal's log likelihood, the noise values, and their log prior, after these unconstrained steps."""
         noise, log_prior = _move(self.model, self.noise, dict(zip(self.sites, steps, strict=True)))
-        scores = self.stacks.map(_score, (self.model, noise), self.points)
+        scores = evaluate(self.model, noise, self.stacks, self.points[:, None])[:, 0]
         return np.maximum(scores.astype(float), -1e20), jax.device_get(noise), float(log_prior)
 
     def loss(self, steps: Array) -> float:

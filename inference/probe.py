@@ -3,11 +3,13 @@
 import gc
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from latentia.inference.compiling import OLD_EMITTER, UNOPTIMISED, hasty_jit
 from latentia.inference.signal_fit import scattered
 from latentia.models.forward import Curve
 from latentia.models.parts import Array
@@ -22,7 +24,7 @@ class Habits(NamedTuple):
     double: bool = False  # float32 is too coarse for it
 
 
-@jax.jit
+@partial(hasty_jit, options=OLD_EMITTER | UNOPTIMISED)
 def _evaluate(curve: Curve, points: Array, samples: Samples) -> tuple[Array, Array]:
     def at(point: Array) -> Array:
         return curve.mean(curve.named(point + np.zeros((len(samples.value), 1))), samples)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from latentia.inference.batches import join_rows
-from latentia.inference.compiling import hasty_jit
+from latentia.inference.compiling import OLD_EMITTER, ONE_CORE, hasty_jit
 from latentia.inference.threads import cores, in_threads
 from latentia.models.parts import Array
 from latentia.models.samples import Samples
@@ -152,7 +152,8 @@ def _looped(kernel: Callable[..., Any]) -> Callable[..., Any]:
         return jax.lax.fori_loop(0, count, step, jax.tree.map(lambda x: jnp.zeros((depth, *x.shape), x.dtype), shapes))
 
     loop.__name__ = kernel.__name__
-    return hasty_jit(loop)
+    # A higher level takes half as long again to compile these loops, and they run no faster.
+    return hasty_jit(loop, ONE_CORE | OLD_EMITTER | {"xla_backend_optimization_level": 1})
 
 
 def put_rows(tree: Any, rows: Array, new: Any) -> None:

@@ -100,14 +100,18 @@ def fit_from(model: SignalModel, noise: dict[str, Array], steps: Array, batch: B
     return Fits(mode, root, surrogate, expansion[0], jnp.where(log_mass < jnp.inf, log_mass, -jnp.inf), misfit)
 
 
-def _evaluate(model: SignalModel, noise: dict[str, Array], batch: Batch, points: Array) -> Array:
-    return jax.lax.map(lambda x: model.log_likelihood(x, noise, *batch), points.swapaxes(0, 1)).T
+def _evaluate(model: SignalModel, noise: dict[str, Array], count: Array, batch: Batch, points: Array) -> Array:
+    def step(k: Array, found: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(found, model.log_likelihood(points[:, k], noise, *batch), k, 0)
+
+    return jax.lax.fori_loop(0, count, step, jnp.zeros(points.shape[1::-1])).T
 
 
 def evaluate(model: SignalModel, noise: dict[str, Array], stacks: Stacks, points: Array) -> Array:
-    """The log likelihood at (signal, point, parameter) coordinates, whose points come in runs of `POINTS`."""
-    runs = points.reshape(stacks.n, -1, POINTS, points.shape[2])
-    return stacks.map_each(_evaluate, (model, noise), runs).reshape(stacks.n, -1)
+    """The log likelihood at (signal, point, parameter) coordinates: one point a signal, or runs of `POINTS`."""
+    n, count, dim = points.shape
+    runs = np.broadcast_to(points, (n, max(count, POINTS), dim)).reshape(n, -1, POINTS, dim)
+    return stacks.map_each(_evaluate, (model, noise, min(count, POINTS)), runs).reshape(n, -1)[:, :count]
 
 
 _parameters = hasty_jit(Curve.parameters)
