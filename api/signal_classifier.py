@@ -187,9 +187,12 @@ class SignalClassifier(LatentClassifier):
         return self._read(X, reset=False)
 
     def _in_slices(self, signals: Signals | Rows, reduce: Callable[[Outcome], Any], effort: Effort = USUAL) -> Any:
-        return in_slices(
-            lambda rows: reduce(predict_all(self._groups, signals[rows], self._seed, effort)), len(signals)
-        )
+        def work(rows: Array) -> Any:
+            return reduce(predict_all(self._groups, signals[rows], self._seed, effort))
+
+        dim = len(parameter_units(self._groups))
+        bulk = signals.lengths.mean() + dim * (4 * dim + effort.draws * len(self.classes_) / 2)
+        return in_slices(work, len(signals), bulk)
 
     def _assess(self, data: Signals | Rows) -> Assessment:
         def assess(outcome: Outcome) -> Assessment:

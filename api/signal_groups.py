@@ -105,6 +105,8 @@ class Group:
     def _fit(self, signals: Signals) -> tuple[Table, list[Fitted]]:
         table = self.reading.table(signals, self.model.noises)
         samples = self.reading.samples(table, self.model)
+        if samples.owner is None and self.problem.samples.owner is not None:
+            samples = samples._replace(owner=np.arange(len(signals)))  # short signals share the long ones' code
         with self.reading.precision(table):
             return table, self.predictor.fit(samples, len(signals))
 

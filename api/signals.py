@@ -194,6 +194,10 @@ class Rows:
     values: Array
     ids: pd.Index
 
+    @property
+    def lengths(self) -> Array:
+        return np.broadcast_to(self.values.shape[1], len(self))
+
     def __len__(self) -> int:
         return len(self.values)
 

@@ -29,10 +29,14 @@ def stack_shape() -> tuple[int, int]:
     return (16, 32) if jax.default_backend() == "cpu" else (2, 8192)
 
 
-def in_slices(function: Callable[[Array], Any], n: int) -> Any:
-    """`function(rows)`, joined over slices of n signals, which bound the memory in use and take a core each."""
+def in_slices(function: Callable[[Array], Any], n: int, bulk: float = 0) -> Any:
+    """`function(rows)`, joined over slices of n signals, which bound the memory in use and take a core each.
+
+    `bulk` is about how many numbers the function holds for a signal, if that may be more than a few hundred.
+    """
     depth, block = stack_shape()
-    size = block * int(np.clip(-(-n // (cores() * block)), 4, 8 * depth))
+    most = max(4, int(8 * depth / max(bulk / 512, 1)))
+    size = block * int(np.clip(-(-n // (cores() * block)), 4, most))
     return join_rows(in_threads(function, np.split(np.arange(n), range(size, n, size))))
 
 

@@ -1,11 +1,13 @@
 """One fit to sparse sinusoids: two bands, stated errors, known periods, times near 51,000 and a phase that wraps."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.base import clone
 
 import latentia as lt
 
@@ -48,6 +50,17 @@ def test_intervals_cover_the_truth(model):
     assert set(found["unit"]["phase"]) == {"rad"}
     scale = model.idata_["posterior"]["noise_scale"].values
     assert abs(scale.mean() - 2) < 4 * scale.std()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_clone_fits_and_predicts_other_signals_without_compiling(model, caplog):
+    model.predict_proba(SIGNALS[:20])
+    rows = np.arange(100, 158)
+    with jax.log_compiles():
+        again = clone(model).fit(SIGNALS[rows], np.where(HIDDEN[:58], None, LABELS[rows]))
+        again.predict_proba(SIGNALS[200:233])
+        jax.jit(lambda x: x)(0.0)  # to show that the log would tell
+    assert [line.split()[1] for line in caplog.messages if line.startswith("Compiling")] == ["jit(<lambda>)"]
 
 
 def test_unlabelled_signals_take_part(model):

@@ -1,5 +1,6 @@
 """`SignalClassifier` as users call it."""
 
+import copy
 import pickle
 import warnings
 
@@ -52,6 +53,21 @@ def test_prediction_ignores_the_batch_and_survives_pickling(model):
     expected = model.predict_proba(TEST)
     np.testing.assert_allclose(model.predict_proba(TEST[77:78]), expected[77:78], atol=1e-6)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(TEST), expected)
+
+
+def test_a_large_float32_array_is_predicted_in_slices_as_its_rows_are(model):
+    echoes = np.tile(TEST.astype(np.float32), (10, 1))
+    expected = model.predict_proba(lt.Signals.from_array(echoes[: len(TEST)]))
+    np.testing.assert_allclose(model.predict_proba(echoes), np.tile(expected, (10, 1)), atol=1e-6)
+
+
+def test_the_stated_monte_carlo_error_is_the_spread_over_seeds(model):
+    other, runs = copy.copy(model), []
+    for other._seed in range(12):
+        runs.append(other.class_log_likelihood(TEST, return_error=True))
+    values, errors = np.array(runs)[:, :, np.arange(len(TEST)), runs[0][0].argmax(1)].swapaxes(0, 1)
+    assert 0.5 < np.sqrt(values.var(0, ddof=1).mean() / np.mean(errors**2)) < 1.25
+    assert errors.max() <= 0.15
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +180,7 @@ def spoiled(row, column, value):
         ({}, spoiled(4, 9, -1.0), KNOWN, "Signal '4' has y = -1.0: speckle"),
         ({}, TRAIN[:, :100], KNOWN, "104 gates; these have 100"),
         ({}, TRAIN[0], KNOWN, "Expected 2D array"),
+        ({}, pd.DataFrame({"id": [1, 1], "t": [0, 1], "y": [2.0, 3.0]}), None, "Signals.from_frame"),
         ({}, 0 * TRAIN, KNOWN, "positive power"),
         ({}, TRAIN, KNOWN[1:], "30 objects but 29 labels"),
         ({}, TRAIN, [None] * 30, "Every label is missing"),
