@@ -20,6 +20,7 @@ from latentia.inference.diagnostics import MAX_RHAT, MIN_ESS, Diagnostic, diagno
 from latentia.inference.engines import Engine, Gibbs
 from latentia.inference.integrals import Prediction, mix_classes
 from latentia.inference.problem import Posterior, Problem
+from latentia.inference.shards import same_on_all_hosts
 from latentia.labels import encode_labels, log_class_prior
 from latentia.models.mixture import UNLABELLED
 from latentia.models.parts import Array
@@ -92,7 +93,7 @@ class LatentClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.classes_, labels = encode_labels(y, n_objects)
         self._labels, self.class_count_ = labels, np.bincount(labels[labels != UNLABELLED])
         self._log_prior()
-        self._seed = int(check_random_state(self.random_state).randint(2**30))
+        self._seed = same_on_all_hosts(int(check_random_state(self.random_state).randint(2**30)))
         return labels
 
     def _end_fit(

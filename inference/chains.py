@@ -154,9 +154,9 @@ class Chains:
 
     def forget(self) -> None:
         """Count the sweeps so far as warm-up."""
-        size = self.chains * self.n_objects * (self.problem.coordinates.shape[1] + 1)
+        size = self.chains * max(self.n_objects, 1) * (self.problem.coordinates.shape[1] + 1)
         self.trace, self.draws = Thinned(self.most), Thinned(min(self.most, max(8, MOST_NUMBERS // size)))
-        self.snapshots = Thinned(max(2, min(SNAPSHOTS // self.chains, MOST_NUMBERS // size // 4)))
+        self.snapshots = Thinned(min(max(2, SNAPSHOTS // self.chains), max(8, MOST_NUMBERS // size // 4)))
         self.discarded = self.done
 
     def _run(self, ends: Array) -> list[Draw]:
@@ -168,7 +168,7 @@ class Chains:
             self.states[group], draws = self.step(self.layout, self.leaves, self.keys[group], self.states[group], *plan)
             return jax.block_until_ready(draws)  # unlike a transfer's own, this wait heeds Ctrl-C
 
-        draws = in_threads(run, range(len(self.keys)))
+        draws = in_threads(run, range(len(self.keys)), most=len(self.keys))
         self.report(int(ends[-1]) - self.done)
         self.done = int(ends[-1])
         return draws

@@ -59,6 +59,7 @@ def initial_population(
     sums, finds, count, first = total(
         (points[picked] * found, 1.0 * found, present.sum(), points.sum(0, where=present))
     )
+    count = jnp.maximum(count, 1)  # a held-out refit may have no object
     means = jnp.where(finds > 0, sums / finds, first / count)
     variance = total(((points - first / count) ** 2).sum(0, where=present)) / count
     hyper = initial_hyper(branch(key, -1), population)

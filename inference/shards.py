@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from latentia.inference.random import branch
@@ -39,6 +40,12 @@ def sharded(mesh: Mesh | None = None) -> Iterator[None]:
 
 def in_use() -> bool:
     return bool(_devices.get())
+
+
+def same_on_all_hosts(seed: int) -> int:
+    """The first host's seed, since `random_state=None` gives each its own."""
+    spans_hosts = len({device.process_index for device in _devices.get()}) > 1
+    return int(multihost_utils.broadcast_one_to_all(seed)) if spans_hosts else seed
 
 
 def mesh_along(axis: str | None) -> Mesh | None:

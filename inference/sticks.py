@@ -27,9 +27,9 @@ def _log_gamma_ratio(x: Array, step: Array) -> Array:
 
 def log_beta(count: Array, value: Array) -> Array:
     """For a count of at least 1. It compiles to a fifth of what `betaln` does."""
-    starts = jnp.stack(jnp.broadcast_arrays(jnp.ones_like(value), count))
-    ratios = _log_gamma_ratio(starts, jnp.broadcast_to(value, starts.shape))
-    return ratios[0] - ratios[1] - jnp.log(value)
+    low, high = jnp.minimum(count, value), jnp.maximum(count, value)
+    ratios = _log_gamma_ratio(jnp.stack([jnp.ones_like(high), high]), jnp.stack([low, low]))
+    return ratios[0] - ratios[1] - jnp.log(low)
 
 
 def reorder(dice: Dice, process: DirichletProcess, concentration: Array, counts: Array) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import latentia as lt
 
 ENGINE = lt.Gibbs(chains=2, warmup=50, draws=400)
+SEED = 0
 LABELS = [None if k % 5 == 0 else k // 20 for k in range(40)]
 
 
@@ -37,8 +38,9 @@ def distances(listed=False):
     points = rng.normal(size=(40, 2)) + 2 * labels[:, None]
     scale = np.where(labels[:, None] == labels, 0.3, 0.6)
     matrix = np.tril(np.abs(rng.normal(cdist(points, points), scale)), -1)
-    matrix = sparse.csr_array(matrix * (rng.random((40, 40)) < 0.6)) if listed else matrix + matrix.T
-    model = lt.DissimilarityClassifier(2, error=lt.DistanceError("within_between"), inference=ENGINE)
+    landmark = np.arange(40) % 3 == 0
+    matrix = sparse.csr_array(matrix * (landmark[:, None] | landmark)) if listed else matrix + matrix.T
+    model = lt.DissimilarityClassifier(2, error=lt.DistanceError("within_between"), inference=ENGINE, random_state=SEED)
     found = model.fit(matrix, LABELS).idata_["posterior"]
     points = found["coordinates"].values
     return {"scale": found["error_scale"].values, "length": np.linalg.norm(points - points[:, :, ::-1], axis=-1)}
@@ -48,6 +50,8 @@ if __name__ == "__main__":
     port, rank, folder = sys.argv[1:]
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, int(rank), coordinator_bind_address=f"127.0.0.1:{port}")
     assert jax.device_count() == 2 * jax.local_device_count()
+    SEED = int(rank)  # the first host's must prevail
+    ENGINE = ENGINE.replace(warmup=30, draws=120)  # each sum over loopback waits for the other process
     with lt.sharded():
         for fit in (signals, distances):
             np.savez(f"{folder}/{fit.__name__}{rank}.npz", **fit())

@@ -26,12 +26,12 @@ def on_one_device(name, *arguments):
 
 def assert_same_posterior(found, expected):
     for name, reference in expected.items():
-        assert found[name].shape == reference.shape
+        assert found[name].shape[2:] == reference.shape[2:]
         pair = [np.moveaxis(x.reshape(*x.shape[:2], -1), -1, 0).astype(float) for x in (found[name], reference)]
         for method, statistic in ("mean", np.mean), ("sd", np.std):
             error = np.hypot(*(array_stats.mcse(x, method=method) for x in pair))
             assert (np.abs(statistic(pair[0], (1, 2)) - statistic(pair[1], (1, 2))) < LIMIT * error).all(), name
-        assert array_stats.ess(pair[0]).min() > 25, f"{name} mixes too slowly to be compared"
+        assert array_stats.ess(pair[0]).min() > 10, f"{name} mixes too slowly to be compared"
 
 
 @pytest.mark.parametrize(

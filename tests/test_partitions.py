@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 import latentia as lt
 from latentia.inference.population import assign, initial_population, update_population
 from latentia.inference.random import branch, grid_step, log_gamma, make_key, overrelax_gamma, roll
+from latentia.inference.sticks import log_beta
 
 POINTS = np.array([[-1.0, 0.2], [-0.7, 0.0], [0.1, 0.9], [0.9, -0.3], [1.4, -0.5]])
 KAPPA, DF, SCALE, CHAINS = 0.5, 4.0, 0.6, 6000
@@ -111,6 +112,11 @@ def test_scalar_steps_keep_their_target(step):
     moved = jax.jit(lambda key, x: roll(key, lambda dice: step(dice, x)))(make_key(2), start)
     assert np.mean(np.abs(moved - start) > 1e-4) > 0.5
     assert stats.kstest(np.asarray(moved, float), stats.gamma(1.5).cdf).pvalue > 1e-4
+
+
+def test_log_beta():
+    count, value = np.meshgrid([1.0, 2, 7, 100, 1e5], 10.0 ** np.arange(-4, 7))
+    np.testing.assert_allclose(jax.jit(log_beta)(count, value), special.betaln(count, value), rtol=1e-5, atol=1e-5)
 
 
 def test_branches_are_independent():
