@@ -13,7 +13,7 @@ from latentia.inference import shards
 from latentia.inference.batches import join_rows, pad_rows
 from latentia.inference.compiling import OLD_EMITTER, ONE_CORE, UNOPTIMISED, WIDE, hasty_jit
 from latentia.inference.diagnostics import spread_out, watch
-from latentia.inference.population import count_clusters
+from latentia.inference.population import ABSENT, count_clusters
 from latentia.inference.problem import Draw, Posterior, Problem, State
 from latentia.inference.random import branch, generator
 from latentia.inference.threads import cores, in_threads
@@ -135,7 +135,8 @@ class Chains:
         most: float = np.inf,
     ) -> None:
         """Beyond `most` draws a chain, they are thinned."""
-        self.problem, self.n_objects, self.chains = problem, problem.n_objects, chains
+        self.problem, self.chains = problem, chains
+        self.n_objects = np.flatnonzero(problem.labels != ABSENT).max(initial=0) + 1  # a refit leaves some out
         self.warmup, self.report, self.done, self.most = warmup, report, 0, most
         specs = None
         if mesh := shards.mesh_along(problem.split_along):
@@ -154,7 +155,7 @@ class Chains:
 
     def forget(self) -> None:
         """Count the sweeps so far as warm-up."""
-        size = self.chains * max(self.n_objects, 1) * (self.problem.coordinates.shape[1] + 1)
+        size = self.chains * self.n_objects * (self.problem.coordinates.shape[1] + 1)
         self.trace, self.draws = Thinned(self.most), Thinned(min(self.most, max(8, MOST_NUMBERS // size)))
         self.snapshots = Thinned(min(max(2, SNAPSHOTS // self.chains), max(8, MOST_NUMBERS // size // 4)))
         self.discarded = self.done

@@ -26,7 +26,7 @@ def make_key(seed: int) -> Array:
 
 
 def branch(key: Array, index: Array) -> Array:
-    """`fold_in` at next to no cost in compilation. Both generators give independent draws for any keys that differ at all."""
+    """`fold_in` at next to no cost in compilation. Keys that differ at all give independent draws."""
     words = jax.random.key_data(key) * np.array([0x9E3779B1, 0x85EBCA77], np.uint32) + jnp.asarray(
         index + 2, jnp.uint32
     )
