@@ -22,6 +22,8 @@ from scipy.spatial.distance import cdist
 
 import latentia as lt
 from latentia.inference.batches import padded_size
+from latentia.inference.chains import LEAN
+from latentia.inference.compiling import hasty_jit
 from latentia.inference.distance_sampler import DistanceProblem, log_likelihood
 from latentia.inference.pairs import Pairs
 from latentia.models.distances import DistanceModel
@@ -53,7 +55,7 @@ def time_kernel(n, dim, clock):
     size = padded_size(n)
     pairs, rows = Pairs.build(matrix, size), np.arange(size) % n
     arguments = jax.device_put((ERROR.resolve(), pairs, labels[rows], jnp.array([0.5, 1.0]), points[rows]))
-    both, times = jax.jit(log_likelihood), []
+    both, times = hasty_jit(log_likelihood, LEAN), []  # compiled as a sweep is
     for _ in range(6):
         began = clock()
         jax.block_until_ready(both(*arguments))

@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy.stats import logistic
 from numpyro.distributions import biject_to
 
+from latentia.inference.compiling import ONE_CORE, hasty_jit
 from latentia.inference.pairs import Block, Pairs, with_slope
 from latentia.inference.random import roll, shift
 from latentia.models.distances import DistanceError
@@ -95,7 +96,7 @@ def _start(error: DistanceError, n_scales: int) -> Array:
     return biject_to(error.prior.support)(jnp.full(n_scales, np.log(0.1), float))
 
 
-@jax.jit
+@partial(hasty_jit, options=ONE_CORE)
 def _climb(error: DistanceError, pairs: Pairs, labels: Array, points: Array, excess: Array) -> tuple[Array, ...]:
     height, step, width = _newton(error, excess, expand(error, pairs, labels, points, excess))
     return height.sum(), shift(error.prior, excess, step)[0], (jnp.abs(step) < width / 100 + 1e-6).all()

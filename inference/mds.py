@@ -1,5 +1,6 @@
 """Multidimensional scaling: coordinates from distances alone, without labels."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from latentia.inference.batches import pad_rows
+from latentia.inference.compiling import ONE_CORE, hasty_jit
 from latentia.inference.observed import one_thread
 from latentia.inference.pairs import Pairs
 from latentia.models.parts import Array
@@ -39,7 +41,7 @@ class ClassicalScaling(NamedTuple):
         return float(np.maximum(-self.eigenvalues, 0).sum() / np.abs(self.eigenvalues).sum())
 
 
-@jax.jit
+@partial(hasty_jit, options=ONE_CORE)
 def _stress(pairs: Pairs, points: Array) -> tuple[Array, Array]:
     """With its gradient. The optimiser takes changes as relative only in values above 1, hence the factor."""
     no_labels = jnp.zeros(len(points), int)
