@@ -1,5 +1,6 @@
 """The classifier for dissimilarities."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -99,6 +100,7 @@ class DissimilarityClassifier(LatentClassifier):
 
         problem, posterior, drawn = self._sample(scaled, groups)
         self._model, self._predictor = problem.model, DistancePredictor.build(problem.model.error, posterior)
+        gc.collect(0)  # JAX lets go of the pairs only at a collection, and idata_ is about to need their room
         self.idata_ = inference_data(
             self._variables(posterior.draws),
             predictions=self._drawn_classes(posterior.draws),
