@@ -81,7 +81,8 @@ class Discriminants(NamedTuple):
         x, slopes, intercepts = _ranks(knots, features), np.zeros((knots.shape[1], n_classes)), np.full(n_classes, -1e3)
         intercepts[present] = 0
         if len(present) > 1:
-            line = LogisticRegression(C=10.0, max_iter=1000).fit(x, labels)
+            # Weights of 10 stand for C=10, an option that scikit-learn is giving up.
+            line = LogisticRegression(max_iter=1000).fit(x, labels, np.full(len(x), 10.0))
             fitted = present[-len(line.coef_) :]  # of two classes, the first is the baseline
             slopes[:, fitted], intercepts[fitted] = line.coef_.T, line.intercept_
         forest = Forest.fit(x, labels, n_classes, n_trees, seed)
