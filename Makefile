@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(wildcard api/*.py models/*.py inference/*.py))
 
-.PHONY: demo test lint install FORCE
+.PHONY: demo test lint notebooks picture install FORCE
 
 demo: install
 	$(BIN)/latentia demo
@@ -14,6 +14,12 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p latentia
+
+notebooks: install
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+picture: install
+	$(BIN)/python docs/picture.py
 
 install: .venv/installed
 
