@@ -71,11 +71,11 @@ def test_the_wheel_holds_only_latentia_and_its_demo_beats_the_rivals(tmp_path):
     assert (site / "latentia/py.typed").exists()
     assert list(site.glob("*.dist-info/licenses/LICENSE"))
 
-    cache = jax.config.jax_compilation_cache_dir or str(tmp_path / "compiled")
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "JAX_COMPILATION_CACHE_DIR": cache}}
-    assert run(sys.executable, "-c", "import latentia; print(latentia.__file__)", **outside).stdout.startswith(
-        str(site)
-    )
+    # With the same cache and devices, it reuses what the README's examples compiled for the same sizes.
+    settings = {"PYTHONPATH": str(site), "JAX_NUM_CPU_DEVICES": str(jax.device_count())}
+    settings["JAX_COMPILATION_CACHE_DIR"] = jax.config.jax_compilation_cache_dir or str(tmp_path / "compiled")
+    outside = {"cwd": tmp_path, "env": os.environ | settings}
+    assert str(site) in run(sys.executable, "-c", "import latentia; print(latentia.__file__)", **outside).stdout
     done = run(site / "bin/latentia", "demo", **outside)
     assert not done.stderr
     losses = [float(found) for found in re.findall(r"log loss (\S+)", done.stdout)]
