@@ -263,12 +263,15 @@ class SignalClassifier(LatentClassifier):
 
 
 def _default_engine(problems: list[SignalProblem]) -> Gibbs:
-    """Where likelihoods need several patches, a few signals hold up convergence long after predictions have settled."""
-    hard = [problem for problem in problems if len(problem.patchwork.log_heights) > 1]
-    if not hard:
-        return Gibbs()
-    work = max(2e4 + problem.samples.value.size + 200 * len(problem.labels) for problem in hard)
-    sweeps = int(np.clip(1.5e8 / work, 240, Gibbs.max_sweeps))
+    """Its budget shrinks with the cost of a sweep.
+
+    Where likelihoods need several patches, a few signals hold up convergence long after predictions have settled.
+    """
+    affordable = min(
+        (1.5e8 if problem.patchy else 4e9) / (2e4 + problem.samples.value.size + 200 * len(problem.labels))
+        for problem in problems
+    )
+    sweeps = int(np.clip(affordable, 240, Gibbs.max_sweeps))
     return Gibbs(warmup=min(Gibbs.warmup, sweeps // 2), max_sweeps=sweeps)
 
 

@@ -1,14 +1,7 @@
-"""How fast, and in how much memory, echoes are classified.
+"""How fast, and in how much memory, echoes are classified."""
 
-python benchmarks/prediction_speed.py predict
-python benchmarks/prediction_speed.py memory [ECHOES]
-"""
-
-import subprocess
-import sys
 import tempfile
 import time
-import warnings
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -16,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import signal_peers
 import workloads
+from processes import in_own_process
 
 import latentia as lt
 
@@ -24,9 +18,7 @@ ROUNDS, RETRACKED = 5, 300
 
 @cache
 def fitted():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return lt.SignalClassifier(lt.Brown("jason")).fit(*workloads.three_seas(100, seed=1))
+    return lt.SignalClassifier(lt.Brown("jason")).fit(*workloads.three_seas(100, seed=1))
 
 
 def shuffled_echoes(n):
@@ -39,9 +31,9 @@ def timed(work):
     return Counter(CPU=time.process_time() - began[0], wall=time.perf_counter() - began[1])
 
 
-def predict(n=20_000, model=None):
+def predict(n=20_000):
     """`predict_proba` beside SciPy's fit alone. They take turns, so that both meet the same load on the machine."""
-    model, echoes = model or fitted(), shuffled_echoes(n)
+    model, echoes = fitted(), shuffled_echoes(n)
     model.predict_proba(echoes)
     ours, theirs = Counter(), Counter()
     for some in np.split(echoes[: ROUNDS * RETRACKED], ROUNDS):
@@ -54,12 +46,11 @@ def predict(n=20_000, model=None):
         )
 
 
-def memory(n=1_000_000, model=None):
-    """In new processes, whose peak owes nothing to the fit."""
+def memory(n=1_000_000):
+    """In a new process, whose peak owes nothing to the fit."""
     with tempfile.TemporaryDirectory() as folder:
-        (model or fitted()).save(path := Path(folder) / "model.nc")
-        for dtype in "float32", "float64":
-            subprocess.run([sys.executable, __file__, "_peak", str(n), dtype, path], check=True)
+        fitted().save(path := Path(folder) / "model.nc")
+        in_own_process(_peak, n, path)
 
 
 def megabytes(field):
@@ -67,17 +58,12 @@ def megabytes(field):
     return next(int(line.split()[1]) / 1e3 for line in lines if line.startswith(field))
 
 
-def _peak(n, dtype, path):
-    model, echoes = lt.load(path), np.resize(shuffled_echoes(10_000).astype(dtype), (n, workloads.GATES))
+def _peak(n, path):
+    model, echoes = lt.load(path), np.resize(shuffled_echoes(10_000), (n, workloads.GATES))
     before, began = megabytes("VmRSS"), time.perf_counter()
     output = model.predict_proba(echoes).nbytes / 1e6
     peak, seconds = megabytes("VmHWM") - output, time.perf_counter() - began
     print(
-        f"predict_proba, {n} {dtype} echoes, compilation included: {seconds:.0f} s; beyond input and output it adds "
+        f"predict_proba, {n} echoes, compilation included: {seconds:.0f} s; beyond input and output it adds "
         f"{peak - before:.0f} MB, and the whole process has {peak - echoes.nbytes / 1e6:.0f} MB"
     )
-
-
-if __name__ == "__main__":
-    name, *arguments = sys.argv[1:] or ["predict"]
-    {"predict": predict, "memory": memory, "_peak": _peak}[name](*map(int, arguments[:1]), *arguments[1:])

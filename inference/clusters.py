@@ -8,8 +8,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import multigammaln
 
-from latentia.inference.random import Dice, grid_step, log_gamma, overrelax, overrelax_gamma
+from latentia.inference.random import Dice, log_gamma
 from latentia.inference.shards import total
+from latentia.inference.steps import grid_step, overrelax, overrelax_gamma
 from latentia.models.bases import Base, NormalInverseWishart, as_matrix
 from latentia.models.linalg import (
     cholesky,

@@ -12,7 +12,8 @@ from numpyro.distributions import biject_to
 
 from latentia.inference.compiling import ONE_CORE, hasty_jit
 from latentia.inference.pairs import Block, Pairs, with_slope
-from latentia.inference.random import roll, shift
+from latentia.inference.random import roll
+from latentia.inference.steps import shift
 from latentia.models.distances import DistanceError
 from latentia.models.linalg import stored
 from latentia.models.parts import Array

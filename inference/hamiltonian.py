@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentia.inference.random import adapt, roll
+from latentia.inference.random import roll
+from latentia.inference.steps import adapt
 from latentia.models.linalg import apply_last
 from latentia.models.parts import Array
 

@@ -11,9 +11,9 @@ from scipy import optimize
 from latentia.inference.compiling import OLD_EMITTER, UNOPTIMISED, hasty_jit
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.population import typical
-from latentia.inference.random import shift
 from latentia.inference.signal_blocks import Batch, Stacks
 from latentia.inference.signal_fit import evaluate, fit_signals, on_device
+from latentia.inference.steps import shift
 from latentia.models.parts import Array, is_learned
 from latentia.models.signals import SignalModel
 

@@ -1,4 +1,4 @@
-"""Random draws and small Markov steps that compile to straight-line vector code."""
+"""Random draws that compile to straight-line vector code."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from numpyro.distributions import Distribution, biject_to
 
 from latentia.models.linalg import matmul, stored
 from latentia.models.parts import Array
-
-GRID = 12
 
 
 def generator(on_mesh: bool = False) -> str:
@@ -27,16 +24,13 @@ def make_key(seed: int) -> Array:
 
 def branch(key: Array, index: Array) -> Array:
     """`fold_in` at next to no cost in compilation. Keys that differ at all give independent draws."""
-    words = jax.random.key_data(key) * np.array([0x9E3779B1, 0x85EBCA77], np.uint32) + jnp.asarray(
-        index + 2, jnp.uint32
-    )
+    odd = np.array([0x9E3779B1, 0x85EBCA77], np.uint32)
+    words = jax.random.key_data(key) * odd + jnp.asarray(index + 2, jnp.uint32)
     return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))
 
 
 class Dice:
-    """Hands out slices of one row of uniform draws. Each call to the generator would cost as much to compile as ten
-    other operations, and a sweep makes dozens.
-    """
+    """Hands out slices of one row of uniform draws, since each call to the generator is slow to compile."""
 
     def __init__(self, row: Array | None) -> None:
         self.row, self.used = row, 0
@@ -55,10 +49,6 @@ class Dice:
 
 def _uniform(key: Array, shape: tuple[int, ...]) -> Array:
     return stored(jax.random.uniform(key, shape, minval=jnp.finfo(jnp.result_type(float)).epsneg))
-
-
-def _from(key: Array | Dice, shape: tuple[int, ...]) -> Array:
-    return key.uniform(shape) if isinstance(key, Dice) else _uniform(key, shape)
 
 
 def _to_normal(uniform: Array) -> Array:
@@ -93,23 +83,7 @@ def categorical(dice: Dice, log_weights: Array, current: Array = None) -> Array:
     return (cumulative < stored(jnp.maximum(place * cumulative[-1], least))).sum(0, dtype=float).astype(int)
 
 
-def overrelax(current: Array, fresh: Array, strength: Array) -> Array:
-    """Adler's update of standard normal values, to the other side of their mean. At a strength of 0 it is `fresh`."""
-    return jnp.sqrt(1 - strength**2) * fresh - jnp.where(strength > 0, strength * current, 0)
-
-
-def overrelax_gamma(dice: Dice, shape: Array, current: Array, fresh: Array, strength: Array) -> Array:
-    """The same for the logs of gamma values, by Metropolis on their cube roots, which are nearly normal."""
-    mode = jnp.maximum(shape, 1) - 1 / 3
-    log_mode, scale = jnp.log(mode), 3 * jnp.sqrt(mode)
-    z = stored(scale * (jnp.exp((current - log_mode) / 3) - 1))
-    moved = stored(overrelax(z, dice.normal(z.shape), strength))
-    accepted = accept(dice, _log_excess(moved, mode) - _log_excess(z, mode))
-    reflected = jnp.where(accepted, log_mode + 3 * jnp.log1p(moved / scale), current)
-    return stored(jnp.where((strength > 0) & (shape >= 1), reflected, fresh))
-
-
-def _log_excess(z: Array, mode: Array) -> Array:
+def log_excess(z: Array, mode: Array) -> Array:
     """The log of a gamma density over its normal envelope, at mode x (1 + z / 3 / sqrt(mode))^3."""
     step = z / jnp.sqrt(9 * mode)
     return z**2 / 2 + mode * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
@@ -131,50 +105,9 @@ def log_gamma(key: Array, shapes: Any) -> Any:
         uniform = _uniform(branch(key, count), (3, len(mode)))
         z = stored(_to_normal(uniform[0]))
         log_cube = 3 * jnp.log1p(z / jnp.sqrt(9 * mode))
-        accepted = jnp.log(uniform[1]) < _log_excess(z, mode)
+        accepted = jnp.log(uniform[1]) < log_excess(z, mode)
         return count + 1, jnp.where(jnp.isnan(found) & accepted, log_cube + jnp.log(uniform[2]) / shape, found)
 
     # Each attempt succeeds 19 times in 20. The bound only stops a NaN shape from looping for ever.
     found = jax.lax.while_loop(lambda c: jnp.isnan(c[1]).any() & (c[0] < 50), attempt, (0, jnp.nan * mode))[1]
     return unravel(stored(jnp.log(mode) + found))
-
-
-def accept(key: Array | Dice, log_ratio: Array) -> Array:
-    """Metropolis decisions. NaN is a refusal."""
-    return jnp.log(_from(key, jnp.shape(log_ratio))) < log_ratio
-
-
-def adapt(log_step: Array, log_ratio: Array, target: float, rate: Array) -> Array:
-    """Nudge a step size towards an acceptance rate. `rate` is zero after the warm-up."""
-    return log_step + rate * (jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0))) - target)
-
-
-def shift(prior: Distribution, value: Array, step: Array) -> tuple[Array, Array]:
-    """Move a value along its unconstrained scale: the new value, and its log prior density on that scale."""
-    constrain = biject_to(prior.support)
-    free = constrain.inv(value) + step
-    moved = constrain(free)
-    return moved, prior.log_prob(moved) + constrain.log_abs_det_jacobian(free, moved)
-
-
-def walk(key: Array | Dice, prior: Distribution, value: Array, log_step: Array) -> tuple[Array, Array]:
-    """A random-walk proposal, and the prior's share of its log Metropolis ratio."""
-    moved, log_prior = shift(prior, value, jnp.exp(log_step) * _to_normal(_from(key, jnp.shape(value))))
-    return moved, log_prior - shift(prior, value, 0.0)[1]
-
-
-def grid_step(
-    dice: Dice, prior: Distribution, log_likelihood: Callable[[Array], Array], value: Array, width: Array
-) -> Array:
-    """An exact, reversible update of independent scalars under any prior, for a cheap likelihood.
-
-    The value takes a random place in an even grid of random spacing, and a point of the grid is drawn by its density.
-    Every point would have laid the same grid with the same chance, so no correction is needed. `width` is a rough
-    posterior deviation on the unconstrained scale.
-    """
-    place, stretch = dice.uniform(jnp.shape(value)), dice.uniform(jnp.shape(value))
-    points = jnp.arange(GRID).reshape(GRID, *[1] * jnp.ndim(value))
-    grid, log_prior = shift(prior, value, (points - jnp.floor(GRID * place)) * width * (0.3 + stretch))
-    scores = log_prior + jax.vmap(log_likelihood)(grid) - jnp.log(dice.exponential(grid.shape))  # Gumbel's trick
-    scores = stored(jnp.where(jnp.isnan(scores), -jnp.inf, scores))
-    return jnp.where(scores == scores.max(0), grid, -jnp.inf).max(0)

@@ -14,11 +14,12 @@ from latentia.inference.diagnostics import spread_out
 from latentia.inference.patchwork import Patchwork
 from latentia.inference.population import ABSENT, PopulationState, assign, choose, initial_population, update_population
 from latentia.inference.problem import Draw, Problem, State
-from latentia.inference.random import Dice, accept, adapt, branch, categorical, roll, walk
+from latentia.inference.random import Dice, branch, categorical, roll
 from latentia.inference.shards import OBJECTS, own_key, total
 from latentia.inference.signal_blocks import Batch
 from latentia.inference.signal_fit import Fits
 from latentia.inference.signal_integrals import cover
+from latentia.inference.steps import accept, adapt, walk
 from latentia.inference.surrogate import Surrogate
 from latentia.models.linalg import apply_last, batch_last, stored
 from latentia.models.mixture import UNLABELLED, Mixture, log_membership

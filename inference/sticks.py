@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from latentia.inference.random import Dice, accept, grid_step
+from latentia.inference.random import Dice
+from latentia.inference.steps import accept, grid_step
 from latentia.models.parts import Array, is_learned
 from latentia.models.populations import DirichletProcess, FiniteMixture, break_sticks
 

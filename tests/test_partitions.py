@@ -11,7 +11,8 @@ from scipy import integrate, special, stats
 
 import latentia as lt
 from latentia.inference.population import assign, initial_population, update_population
-from latentia.inference.random import branch, grid_step, log_gamma, make_key, overrelax_gamma, roll
+from latentia.inference.random import branch, log_gamma, make_key, roll
+from latentia.inference.steps import grid_step, overrelax_gamma
 from latentia.inference.sticks import log_beta
 
 POINTS = np.array([[-1.0, 0.2], [-0.7, 0.0], [0.1, 0.9], [0.9, -0.3], [1.4, -0.5]])
