@@ -1,23 +1,15 @@
-"""The distance sampler and its pair kernel beside plain NumPyro, a large fit's memory, and float32 beside float64.
+"""The distance sampler and its pair kernel beside plain NumPyro, a large fit's memory, and float32 beside float64."""
 
-python benchmarks/distance_speed.py kernel | sampler | memory | precision
-"""
-
-import multiprocessing
 import os
-import resource
-import sys
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import plain_numpyro
 import workloads
-from arviz_stats.base import array_stats
-from efficiency import ess_per_second
+from efficiency import disagreement, ess_per_second
+from processes import in_own_process, peak_bytes
 from scipy.spatial.distance import cdist
 
 import latentia as lt
@@ -29,11 +21,6 @@ from latentia.inference.pairs import Pairs
 from latentia.models.distances import DistanceModel
 
 ERROR = lt.DistanceError("within_between")
-
-
-def in_own_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def clouds(n, dim=2):
@@ -112,11 +99,10 @@ def sampler(draws=2000, rival_draws=200):
 
 
 def default_fit(n):
-    warnings.simplefilter("ignore")
     matrix, labels, _ = clouds(n)
     began = time.process_time()
     lt.DissimilarityClassifier().fit(matrix, labels)
-    return time.process_time() - began, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.process_time() - began, peak_bytes()
 
 
 def memory(n=10_000):
@@ -137,20 +123,10 @@ def precision(n=10_000, warmup=20, draws=60):
         with jax.enable_x64(double):
             problem = DistanceProblem.build(model, matrix, labels, points)
             found = lt.Gibbs(chains=1, warmup=warmup, draws=draws).run(problem, int(double), lt.Gaussian())[1].draws
-        runs.append({name: np.moveaxis(x, -1, 0).astype(float) for name, x in problem.watched(found).items()})
+        runs.append(problem.watched(found))
         print(
             f"float{32 << double}: {found.stats['acceptance_rate'].mean():.2f} of coordinates' moves accepted,"
-            f" and {np.mean(np.diff(runs[-1]['error_scale']) != 0):.2f} of scales'"
+            f" and {np.mean(np.diff(runs[-1]['error_scale'], axis=1) != 0):.2f} of scales'"
         )
     for name in runs[0]:
-        single, double = (run[name] for run in runs)
-        z = (single.mean((1, 2)) - double.mean((1, 2))) / np.hypot(array_stats.mcse(single), array_stats.mcse(double))
-        print(
-            f"{n} objects, {name}: float32 and float64 differ by {np.sqrt(np.mean(z**2)):.2f} standard errors (rms),"
-            f" at most {np.abs(z).max():.2f}; sd ratio {np.median(single.std((1, 2)) / double.std((1, 2))):.2f}"
-        )
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        {"kernel": kernel, "sampler": sampler, "memory": memory, "precision": precision}[name]()
+        print(f"{n} objects, {name}, float32 and float64: {disagreement(*(run[name] for run in runs))}")
