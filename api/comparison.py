@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import special
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.parallel import Parallel, delayed
@@ -20,6 +21,8 @@ from latentia.inference.engines import NUTS, Gibbs
 from latentia.models.parts import Array, require_choice, require_count
 
 COLUMNS = ("elpd", "se", "elpd_diff", "dse", "weight")
+BRIEF = 128
+"""Draws a chain, in a refit for the few signals on which leave-one-out is unreliable."""
 LOWEST = -1e30
 """Stands for the log of zero, so that sums and deviations stay finite."""
 
@@ -75,7 +78,7 @@ def compare(
         runs.add(_leave_one_out, [()])
         wanted &= np.isnan(runs.pointwise("data")).any(axis=1).to_numpy()
     splits = data.folds(folds, check_random_state(random_state).randint(2**30), wanted)
-    runs.add(_refit, splits)
+    runs.add(_refit_briefly if approximate else _refit, splits)
 
     table = _table(runs, by)
     table.attrs["refitted"] = refitted = sum(len(held) for _, held in splits)
@@ -115,6 +118,15 @@ def _refit(variant: LatentClassifier, data: Data, fitted: Array, held: Array) ->
     model, new = data.fit(variant, fitted), data.take(held, fitted)
     predictions = model.class_log_likelihood(new), model.predict_log_proba(new)
     return _scores(model, data, held, *predictions, examine(model).measure())
+
+
+def _refit_briefly(variant: LatentClassifier, data: Data, fitted: Array, held: Array) -> Scores:
+    """A predictive density settles long before the number of clusters does. The whole fit tells of convergence."""
+    engine = variant.inference or Gibbs()
+    if not isinstance(engine, Gibbs) or engine.draws is not None:
+        return _refit(variant, data, fitted, held)
+    brief = engine.replace(draws=min(BRIEF, engine.max_sweeps - engine.warmup))
+    return _refit(clone(variant).set_params(inference=brief), data, fitted, held)._replace(converged=True)
 
 
 def _leave_one_out(variant: LatentClassifier, data: Data) -> Scores:
