@@ -78,4 +78,4 @@ if __name__ == "__main__":
         table.loc["latentia, mean"] = table.mean()
         if options.rivals:
             table = pd.concat([table, peers.compare(SUMMARIES[options.task], *echo_splits(*where))])
-        print(size, "labels", table.round(3).to_string(na_rep=""), sep="\n", flush=True)
+        print(f"{size} labels", table.round(3).to_string(na_rep=""), sep="\n", flush=True)

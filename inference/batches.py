@@ -9,8 +9,8 @@ import numpy as np
 
 
 def padded_size(n: int) -> int:
-    """A multiple of 16, and at most an eighth too large beyond 128."""
-    step = max(16, 2 ** (n.bit_length() - 4))
+    """32, 64, then multiples of 16, and at most an eighth too large beyond 128."""
+    step = max(32 if n <= 64 else 16, 2 ** (n.bit_length() - 4))
     return -(-n // step) * step
 
 

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,9 @@ from hypothesis import settings
 
 from latentia.models.samples import Table
 
+if jax.__version__.startswith("0.10."):
+    # Half the time to compile, for the tests and the processes that they start. Later versions may lack the flag.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_num_cpu_devices", 3)  # for test_devices.py
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -25,6 +30,7 @@ def shared_compilations(tmp_path_factory, worker_id):
     """What one worker has compiled, the other need not."""
     if worker_id != "master" and jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.getbasetemp().parent / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def as_table(signals, error=None):

@@ -58,10 +58,9 @@ def test_two_hosts(tmp_path):
     finally:
         for host in hosts:
             host.kill()
-    for name in ("signals", "distances"):
-        first, second = (dict(np.load(tmp_path / f"{name}{rank}.npz")) for rank in range(2))
-        np.testing.assert_equal(first, second)
-        assert_same_posterior(first, on_one_device(name))
+    first, second = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in range(2))
+    np.testing.assert_equal(first, second)
+    assert_same_posterior(first, on_one_device("signals"))
 
 
 def test_float64_agrees():

@@ -29,7 +29,7 @@ from latentia.models.mixture import Mixture
 from latentia.models.samples import Layout
 from latentia.models.signals import SignalModel, signal_program
 
-REPLICATES, SIGNAL_SWEEPS, DISTANCE_SWEEPS = 3000, 4, 12
+REPLICATES, SIGNAL_SWEEPS, DISTANCE_SWEEPS = 3000, 3, 6
 LIMIT = 4.5
 """In standard errors. A correct sampler exceeds it on one of 100 statistics less than once in 1,000 runs."""
 

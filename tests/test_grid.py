@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import pdist, squareform
 
 import latentia as lt
-from latentia.inference.variants import Selection
+from latentia.inference.variants import Selection, Survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -70,8 +70,7 @@ def test_the_program_s_engines_refuse_labels_that_cannot_be_summed_out(engine):
 
 def test_a_finite_mixture_predicts_for_itself_once_the_closed_forms_have_ranked_dimensions():
     train, labels = distances()[1], np.arange(12) % 2
-    selection = Selection.build(
-        train, labels, np.arange(12), None, lt.FiniteMixture(), lt.DistanceError("shared", "normal")
-    )
+    survey = Survey.build(train, None, lt.DistanceError("shared", "normal"))
+    selection = Selection.build(survey, labels, np.arange(12), None, lt.FiniteMixture())
     assert (selection.stacked, selection.population) == (False, lt.FiniteMixture())
     assert {variant.clustered for variant in selection.training.variants} == {False, True}

@@ -76,7 +76,7 @@ def test_labels_round_trip(labels):
 
 @given(st.integers(1, 10**6))
 def test_padding_is_small_and_stable(n):
-    assert n <= padded_size(n) <= max(n + 15, 1.125 * n)
+    assert n <= padded_size(n) <= max(n + 31, 1.125 * n)
     assert padded_size(padded_size(n)) == padded_size(n)
     assert n <= coarse_size(n) == coarse_size(coarse_size(n)) <= max(32, n + 63, 4 * n / 3)
 

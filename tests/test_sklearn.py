@@ -25,6 +25,7 @@ DISTANCES = lt.DissimilarityClassifier(2, error=lt.DistanceError("shared"), **QU
 @pytest.mark.parametrize("model", [SIGNALS, DISTANCES], ids=["signals", "distances"])
 def test_estimator_checks(model, monkeypatch):
     monkeypatch.setattr("latentia.signal_folds.FOLDS", 2)  # the checks make about a hundred fits
+    monkeypatch.setattr("latentia.inference.distance_prediction.DRAWS", 2)
     check_estimator(model)
 
 
