@@ -78,7 +78,7 @@ def watched(scales, points):
     return {"scale": scales, "fitted_distance": np.linalg.norm(points[:, :, :300:6] - points[:, :, 300::6], axis=-1)}
 
 
-def sampler(draws=2000, rival_draws=200):
+def sampler(draws=2000, rival_draws=300):
     """Ours is a whole warm `fit`, with its folds, start, warm-up and diagnostics. The rival starts at the truth."""
     matrix, labels, truth = workloads.three_clouds()
     seconds, found = plain_numpyro.nuts(

@@ -18,7 +18,7 @@ from processes import in_own_process, peak_bytes
 import latentia as lt
 
 NAMES = ["epoch", "amplitude", "swh", "mispointing"]
-LENGTHS = {100: (60_000, 6000), 2000: (10_000, 1500)}
+LENGTHS = {100: (60_000, 6000), 2000: (32_000, 5000)}
 """By the number of signals: sweeps of the published algorithm, and of ours."""
 COLD_FIT = """
 import latentia as lt, workloads

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from latentia.inference.threads import in_threads
+
 
 def padded_size(n: int) -> int:
     """32, 64, then multiples of 16, and at most an eighth too large beyond 128."""
@@ -37,8 +39,11 @@ def join_rows(trees: Iterable[Any]) -> Any:
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, block: int) -> Any:
     """Apply a compiled function to blocks of rows that all have one size, and join the results as NumPy arrays."""
-    n, results = len(jax.tree.leaves(rows)[0]), []
-    for start in range(0, n, block):
+    n = len(jax.tree.leaves(rows)[0])
+
+    def run(start: int) -> Any:
         part = jax.tree.map(itemgetter(slice(start, start + block)), rows)
-        results.append(function(pad_rows(part, block)))
+        return jax.block_until_ready(function(pad_rows(part, block)))
+
+    results = [run(0), *in_threads(run, range(block, n, block))]  # so that only one thread compiles
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *results)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from latentia.inference.batches import map_blocks, pad_rows, padded_size
+from latentia.inference.compiling import ONE_CORE, hasty_jit
 from latentia.inference.diagnostics import spread_out
 from latentia.inference.integrals import Prediction, average, integrate
 from latentia.inference.observed import Matrix, in_chunks
@@ -16,7 +17,7 @@ from latentia.inference.problem import Draw, Posterior
 from latentia.inference.random import make_key
 from latentia.inference.surrogate import climb, linearise
 from latentia.models.distances import DistanceError
-from latentia.models.linalg import inverse_root, matmul, matvec, squared_norm
+from latentia.models.linalg import batch_last, inverse_root, matmul, matvec, squared_norm, stored
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array, Part
 
@@ -32,6 +33,11 @@ def pad_objects(draws: Draw) -> Draw:
     size = padded_size(draws.labels.shape[1])
     coordinates, labels = (pad_rows(x.swapaxes(0, 1), size, 0).swapaxes(0, 1) for x in draws[:2])
     return draws._replace(coordinates=coordinates, labels=labels)
+
+
+def _lengths(points: Array, anchors: Array) -> Array:
+    """Fused with these, the densities would not be vectorised."""
+    return stored(cross_lengths(stored(points), batch_last(anchors, 1).T))
 
 
 class DistancePredictor(Part):
@@ -66,12 +72,12 @@ class DistancePredictor(Part):
         return Prediction(*(np.concatenate(x, dtype=float)[places] for x in zip(*parts, strict=True)))
 
     def _log_likelihood(self, distances: Array, anchors: Array, scale: Array, points: Array) -> Array:
-        density = self.error.log_density(distances, cross_lengths(points, anchors), scale)
+        density = self.error.log_density(distances, _lengths(points, anchors), scale)
         return jnp.where(jnp.isnan(distances), 0, density).sum(1)
 
     def _expand(self, distances: Array, anchors: Array, scale: Array, point: Array) -> tuple[Array, Array, Array]:
-        true, missing = cross_lengths(point[None], anchors)[0], jnp.isnan(distances)
-        directions = jnp.where(missing, 0, (point - anchors).T / true)
+        true, missing = _lengths(point[None], anchors)[0], jnp.isnan(distances)
+        directions = jnp.where(missing, 0, (point[:, None] - batch_last(anchors, 1)) / true)
         terms = with_slope(lambda lengths: self.error.log_density(distances, lengths, scale), true)
         values, slopes = (jnp.where(missing, 0, x) for x in terms)
         return values.sum(), (directions * slopes).sum(1), matmul(directions / scale, (directions / scale).T)
@@ -118,6 +124,6 @@ class DistancePredictor(Part):
         return jax.vmap(average, 1)(each.mean, each.log_likelihood - np.log(len(draws.labels)), each.variance)
 
 
-@jax.jit
+@partial(hasty_jit, options=ONE_CORE)
 def _predict_block(predictor: DistancePredictor, key: Array, rows: tuple[Array, Array]) -> Prediction:
     return jax.vmap(partial(predictor.predict_one, key))(*rows)
