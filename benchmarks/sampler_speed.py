@@ -18,8 +18,8 @@ from processes import in_own_process, peak_bytes
 import latentia as lt
 
 NAMES = ["epoch", "amplitude", "swh", "mispointing"]
-LENGTHS = {100: (60_000, 6000), 2000: (32_000, 5000)}
-"""By the number of signals: sweeps of the published algorithm, and of ours."""
+LENGTHS = {100: (60_000, 6000, 6000, 6000), 2000: (32_000, 5000, 5000, 25_000)}
+"""By the number of signals: sweeps of the published algorithm, and of each of our `models`."""
 COLD_FIT = """
 import latentia as lt, workloads
 model = lt.SignalClassifier(lt.Brown("jason"), random_state={}).fit(workloads.one_sea(100)[0])
@@ -61,11 +61,11 @@ def sampler(sizes=tuple(LENGTHS)):
     import paper_sampler  # needs numba
 
     for n in sizes:
-        (echoes, truth), (paper_sweeps, sweeps) = w.one_sea(n), LENGTHS[n]
+        (echoes, truth), (paper_sweeps, *lengths) = w.one_sea(n), LENGTHS[n]
         seconds, theirs = paper_sampler.run(echoes, truth, paper_sweeps)
         print(f"\n{n} signals, the published algorithm")
         rival = ess_per_second(seconds, **theirs)
-        for name, model in models(echoes).items():
+        for (name, model), sweeps in zip(models(echoes).items(), lengths, strict=True):
             model.set_params(inference=lt.Gibbs(warmup=1, draws=1)).fit(echoes)
             began = time.process_time()
             ours = watched(model.set_params(inference=lt.Gibbs(draws=sweeps)).fit(echoes))
