@@ -1,6 +1,5 @@
 """The prediction integral: an object's likelihood against a mixture over its coordinates."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,16 +11,7 @@ from scipy import special
 
 from latentia.inference.random import normal
 from latentia.inference.surrogate import Surrogate
-from latentia.models.linalg import (
-    LOG_TWO_PI,
-    batch_last,
-    inverse_root,
-    log_det,
-    matmul,
-    matvec,
-    square_last,
-    squared_norm,
-)
+from latentia.models.linalg import batch_last, log_overlap, log_overlap_last, matmul, square_last
 from latentia.models.mixture import Mixture
 from latentia.models.parts import Array
 
@@ -67,28 +57,13 @@ def _log_joint(proposals: Surrogate, mixture: Mixture) -> Array:
     dim = len(mean)
 
     def one(proposal: tuple[Array, Array]) -> Array:
-        loc, spread = proposal
+        loc, spread = proposal[0][:dim], proposal[1][:dim, :dim]
         if dim > UNROLLED:
-            root = inverse_root(jnp.moveaxis(covariance, -1, 0) + spread[:dim, :dim])
-            return log_det(root) - squared_norm(matvec(root.mT, mean.T - loc[:dim])) / 2
-        gaps, squares, pivots = [mean[i] - loc[i] for i in range(dim)], 0.0, []
-        rest = {(i, j): covariance[i, j] + spread[i, j] for i in range(dim) for j in range(i + 1)}
-        for k in range(dim):  # condition on one coordinate at a time
-            pivots.append(rest[k, k])
-            precision = 1 / rest[k, k]
-            squares += gaps[k] ** 2 * precision
-            for i in range(k + 1, dim):
-                slope = rest[i, k] * precision
-                gaps[i] -= slope * gaps[k]
-                for j in range(k + 1, i + 1):
-                    rest[i, j] -= slope * rest[j, k]
-        # Logs take most of the time, and a product of more pivots could underflow.
-        return -(squares + sum(jnp.log(math.prod(pivots[k : k + 2])) for k in range(0, dim, 2))) / 2
+            return log_overlap(mean.T, jnp.moveaxis(covariance, -1, 0), loc, spread)
+        return log_overlap_last(mean, covariance, loc, spread)
 
     # The loop makes XLA store the covariances, where it would work them out again for every pair.
-    return jax.lax.map(
-        lambda x: one(x) + mixture.log_weights - dim * LOG_TWO_PI / 2, (proposals.loc, proposals.covariance)
-    )
+    return jax.lax.map(lambda x: one(x) + mixture.log_weights, (proposals.loc, proposals.covariance))
 
 
 def _invert(weights: Array, rows: Array, shares: Array) -> tuple[Array, Array]:

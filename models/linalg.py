@@ -5,6 +5,7 @@ such calls at once can take every thread and hang for good. XLA vectorises only 
 solves move the batch there, and loop over rows. Up to `UNROLLED` rows, products are written out so that XLA fuses them.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -128,19 +129,24 @@ def log_overlap(mean: Array, covariance: Array, other_mean: Array, other_covaria
     """log N(mean; other_mean, covariance + other_covariance), without storing a factor for each pair."""
     dim = mean.shape[-1]
     if dim > UNROLLED:
-        tril = cholesky(covariance + other_covariance)
-        white = matvec(invert_lower(tril), mean - other_mean)
-        return -0.5 * (squared_norm(white) + dim * LOG_TWO_PI) - log_det(tril)
-    mean, other_mean = batch_last(mean, 1), batch_last(other_mean, 1)
-    covariance, other_covariance = batch_last(covariance, 2), batch_last(other_covariance, 2)
-    errors = [mean[i] - other_mean[i] for i in range(dim)]
+        whiten = factors(covariance + other_covariance)[1]
+        return log_det(whiten) - 0.5 * (squared_norm(matvec(whiten, mean - other_mean)) + dim * LOG_TWO_PI)
+    return log_overlap_last(*map(batch_last, (mean, covariance, other_mean, other_covariance), (1, 2, 1, 2)))
+
+
+def log_overlap_last(mean: Array, covariance: Array, other_mean: Array, other_covariance: Array) -> Array:
+    """`log_overlap` with the batch last, written out entry by entry."""
+    dim = len(mean)
+    gaps, squares, pivots = [mean[i] - other_mean[i] for i in range(dim)], 0.0, []
     rest = {(i, j): covariance[i, j] + other_covariance[i, j] for i in range(dim) for j in range(i + 1)}
-    total = dim * LOG_TWO_PI
     for k in range(dim):  # condition on one coordinate at a time
-        total += errors[k] ** 2 / rest[k, k] + jnp.log(rest[k, k])
+        pivots.append(rest[k, k])
+        precision = 1 / rest[k, k]
+        squares += gaps[k] ** 2 * precision
         for i in range(k + 1, dim):
-            slope = rest[i, k] / rest[k, k]
-            errors[i] = errors[i] - slope * errors[k]
+            slope = rest[i, k] * precision
+            gaps[i] -= slope * gaps[k]
             for j in range(k + 1, i + 1):
-                rest[i, j] = rest[i, j] - slope * rest[j, k]
-    return -0.5 * total
+                rest[i, j] -= slope * rest[j, k]
+    # Logs take most of the time, and a product of more pivots could underflow.
+    return -(squares + sum(jnp.log(math.prod(pivots[k : k + 2])) for k in range(0, dim, 2)) + dim * LOG_TWO_PI) / 2
