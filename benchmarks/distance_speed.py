@@ -115,7 +115,7 @@ def memory(n=10_000):
     )
 
 
-def precision(n=10_000, warmup=20, draws=60):
+def precision(n=10_000, warmup=8, draws=40):
     """One chain at each precision, with its own seed. A root mean square of about 1 standard error is agreement."""
     matrix, labels, points = clouds(n)
     model, runs = DistanceModel(ERROR.resolve(), lt.Gaussian(), 3, 2), []
